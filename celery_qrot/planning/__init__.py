@@ -1,0 +1,1 @@
+"""The arithmetic of scaling. Standard library only; time is always an argument."""

@@ -1,0 +1,73 @@
+"""How fast work is arriving."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from .demand import count_by_task
+from .durations import Estimate
+from .values import Arrivals, Memory, Observation, Spec, Waiting
+
+MOST_REMEMBERED = 24
+
+
+class Flow(NamedTuple):
+    """Arrivals a second."""
+
+    jobs: float = 0.0
+    slots: float = 0.0  # Work, each job counted up to one target.
+    prompt_slots: float = 0.0  # The part of it that falls within the coming target.
+    certain_slots: float = 0.0  # The part of that which even a lull would bring.
+
+
+def measure(
+    spec: Spec,
+    seen: Observation,
+    memory: Memory,
+    waiting: Sequence[Waiting],
+    estimates: Mapping[str, Estimate],
+) -> Arrivals:
+    """What came since the last tick: new jobs that still wait, and those that came and went."""
+    if memory.at is None or seen.now <= memory.at:
+        return Arrivals()
+    seconds = seen.now - memory.at
+    new = count_by_task([job for job in waiting if job.ready_at >= memory.at])
+    if started := sum(seen.started.values()):
+        still_old = sum(job.jobs for job in waiting) - sum(new.values())
+        passed_through = max(0.0, started - (memory.waiting - still_old))
+        for task, jobs in seen.started.items():
+            new[task] += jobs * min(1.0, passed_through / started)
+    total = work = capped = prompt = 0.0
+    for task, jobs in new.items():
+        estimate = estimates[task]
+        total += jobs
+        work += jobs * estimate.mean
+        able = min(jobs, seen.rate_limits[task] * seconds) if task in seen.rate_limits else jobs
+        capped += able * estimate.within(spec.target)
+        prompt += able * estimate.within_if_arriving(spec.target)
+    return Arrivals(seconds, total, work, capped, prompt)
+
+
+def remember(spec: Spec, past: Sequence[Arrivals], latest: Arrivals) -> list[Arrivals]:
+    """Keep two targets' worth, newest first."""
+    ticks = max(3, min(MOST_REMEMBERED, round(2 * spec.target / spec.interval)))
+    return [latest, *past][:ticks] if latest.seconds else []
+
+
+def flow(history: Sequence[Arrivals]) -> Flow:
+    if not history:
+        return Flow()
+    prompt = [each.prompt_work / each.seconds for each in history]
+    mean = statistics.fmean(prompt)
+    noise = statistics.fmean([(rate - mean) ** 2 for rate in prompt]) ** 0.5
+    return Flow(
+        jobs=max(each.jobs / each.seconds for each in history),
+        slots=_sustained([each.capped_work / each.seconds for each in history]),
+        prompt_slots=_sustained(prompt),
+        certain_slots=max(0.0, min(prompt[0], mean - 3 * noise)),
+    )
+
+
+def _sustained(rates: Sequence[float]) -> float:
+    """Follow a fall at once, and a rise on its second tick: one burst is backlog, not a rate."""
+    return min(rates[0], max(statistics.median_low(rates), rates[1])) if rates[1:] else 0.0

@@ -1,0 +1,1 @@
+"""Replays traces through the production planner and its rivals, with no broker."""
