@@ -67,7 +67,9 @@ def track(
 def remix(mix: Mapping[str, float], received: Mapping[str, float]) -> dict[str, float]:
     """The tasks that a queue has lately delivered, for brokers that cannot be looked into."""
     keep = 0.5 ** (sum(received.values()) / MIX_HALF_LIFE)
-    merged = {task: mix.get(task, 0.0) * keep + received.get(task, 0.0) for task in {*mix, *received}}
+    merged = {
+        task: mix.get(task, 0.0) * keep + received.get(task, 0.0) for task in {*mix, *received}
+    }
     commonest = sorted(merged.items(), key=lambda item: (-item[1], item[0]))[:MOST_MIXED]
     return {task: weight for task, weight in commonest if weight > 0.01}
 

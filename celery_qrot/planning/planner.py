@@ -69,7 +69,9 @@ def _current_estimates(spec: Spec, seen: Observation, memory: Memory) -> dict[st
     return estimates
 
 
-def _wish(demand: Demand, seen: Observation, needs: Mapping[str, Need], flow: arrivals.Flow) -> Wish:
+def _wish(
+    demand: Demand, seen: Observation, needs: Mapping[str, Need], flow: arrivals.Flow
+) -> Wish:
     spec, have = demand.spec, seen.current + seen.outside
     commitments = [demand.commitment(worker) for worker in seen.workers]
     line = demand.foreseeable(seen.queued)
@@ -91,7 +93,11 @@ def _wish(demand: Demand, seen: Observation, needs: Mapping[str, Need], flow: ar
     falling_behind = min(can_run, max(1, _pace(spec, load, flow, TOLERATED_WAIT))) > have
     least = max(urgent.slots, pace)
     grow = urgent.slots > have or falling_behind
-    if not grow and have and (least > have or _stay_busy(demand, commitments, counts, flow) >= have):
+    if (
+        not grow
+        and have
+        and (least > have or _stay_busy(demand, commitments, counts, flow) >= have)
+    ):
         return Wish(seen.current, "busy", "every slot has work, and waits are within the target")
 
     slots = max(0, least - seen.outside)

@@ -23,6 +23,9 @@ class Learner(Policy):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.estimates: dict[str, Estimate] = {}
+        self._assumed = {
+            t: Estimate.assumed(s, "settings") for t, s in setup.task_durations.items()
+        }
         self._default = Estimate.assumed(setup.default_duration, "default")
         self._cohorts: dict[str, list[backlog.Cohort]] = defaultdict(list)
         self._heads: dict[str, int] = defaultdict(int)
@@ -44,7 +47,10 @@ class Learner(Policy):
         return Observation(
             now=pool.now,
             current=pool.size,
-            estimates={task: self.estimates.get(task, self._default) for task in tasks},
+            estimates={
+                task: self.estimates.get(task) or self._assumed.get(task, self._default)
+                for task in tasks
+            },
             workers=[Worker("model", pool.size, self.setup.minimum, self.setup.maximum, running)],
             queued=queued,
             starting=pool.starting,

@@ -26,6 +26,7 @@ class Setup:
     minimum: int = 1
     maximum: int = 120
     default_duration: float = 1.0
+    task_durations: Mapping[str, float] = field(default_factory=dict)
     queue_targets: Mapping[str, float] = field(default_factory=dict)
 
     def target_for(self, queue: str) -> float:

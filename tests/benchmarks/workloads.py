@@ -36,7 +36,9 @@ def wave(rng):
 def bursts(rng):
     yield from stream(rng, "mail", 3, around(0.3))
     for start in range(200, HOUR, 900):
-        yield from batch(rng, "mail", start + rng.uniform(0, 500), rng.randint(2000, 7000), around(0.3))
+        yield from batch(
+            rng, "mail", start + rng.uniform(0, 500), rng.randint(2000, 7000), around(0.3)
+        )
 
 
 def mix_shift(rng):
@@ -57,7 +59,9 @@ def heavy_tail(rng):
 
 def two_peaks(rng):
     hit, miss = around(0.2, 0.3), around(25, 0.3)
-    yield from stream(rng, "render", 5, lambda rng, at: (miss if rng.random() < 0.1 else hit)(rng, at))
+    yield from stream(
+        rng, "render", 5, lambda rng, at: (miss if rng.random() < 0.1 else hit)(rng, at)
+    )
 
 
 def slowdown(rng):

@@ -1,0 +1,1 @@
+"""Where estimates come from: our recordings, AppSignal and the settings."""

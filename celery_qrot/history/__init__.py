@@ -1,0 +1,1 @@
+"""The database: what ticks write, and what pages, commands and metrics read."""

@@ -1,0 +1,144 @@
+import time
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from django.core.management import CommandError, CommandParser
+from rich.console import Console
+from rich.progress import Progress
+
+from ...conf import config
+from ...history.load import recorded_jobs
+from ...history.status import status_of
+from ...models import Pool
+from ...simulation.policies import compare
+from ...simulation.replay import Job, Setup
+from ...simulation.traces import TraceError, read_trace
+from ...text import digest, span
+from ..output import Printing, positive
+
+MOST_TICKS = 2_000_000
+APPROXIMATION = "An approximation: history keeps totals, so jobs are rebuilt evenly from them."
+
+
+class Command(Printing):
+    help = "Replays a trace, or a pool's history, through the planner and its rivals."
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        add = parser.add_argument
+        add(
+            "trace",
+            nargs="?",
+            type=Path,
+            help="A CSV of enqueued_at, task, duration and maybe queue.",
+        )
+        add("--pool", help="Take this pool's settings and, without a trace, its recorded load.")
+        add("--hours", type=positive, default=24, help="How much recorded load to replay.")
+        add("--target-wait", type=positive, metavar="SECONDS")
+        add("--interval", type=positive, metavar="SECONDS", help="Between ticks. Default: 5.")
+        add(
+            "--startup", type=float, metavar="SECONDS", help="Until a new slot works. Default: 0.1."
+        )
+        add("--max-concurrency", type=int, metavar="N", help="Default: 120.")
+        add("--json", action="store_true")
+
+    def handle(self, *_: Any, trace: Path | None, pool: str | None, **options: Any) -> None:
+        if not trace and not pool:
+            raise CommandError("Give a trace file, or --pool to replay a pool's history.")
+        row = Pool.objects.filter(key=digest(pool), ticked_at__gt=0).first() if pool else None
+        if pool and not row and not (trace and pool in config().pools):
+            raise CommandError(
+                f"No history for a pool named {pool!r}. qrot_status lists the pools."
+            )
+        try:
+            since = time.time() - options["hours"] * 3600
+            jobs = read_trace(Path(trace)) if trace else recorded_jobs(row, since) if row else []
+        except TraceError as error:
+            raise CommandError(f"{trace or pool}: {error}") from None
+        if not any(job.duration for job in jobs):
+            raise CommandError("No tasks were recorded in that time. Try more --hours.")
+        setup = _overridden(_settings(pool, row, jobs), options)
+        if (
+            max(j.enqueued_at + j.duration for j in jobs) - jobs[0].enqueued_at
+        ) / setup.interval > MOST_TICKS:
+            raise CommandError(
+                f"That is over {MOST_TICKS:,} ticks. Raise --interval, or replay less."
+            )
+
+        with Progress(
+            console=Console(stderr=True), transient=True, disable=not self.stderr.isatty()
+        ) as bar:
+            step = bar.add_task("", total=len(jobs))
+            results = compare(
+                jobs, setup, lambda name, n: bar.update(step, description=name, completed=n)
+            )
+        if options["json"]:
+            policies = {name: asdict(result) for name, result in results.items()}
+            self.print_json("policies", policies, jobs=len(jobs), approximation=not trace)
+            return
+        self.stdout.write(
+            f"{len(jobs):,} jobs; target {span(setup.target)}, a tick every {span(setup.interval)}, "
+            f"start-up {span(setup.startup)}, {setup.minimum} to {setup.maximum} slots."
+        )
+        self.print_table(
+            ["Policy", "Late", "Median wait", "Paid / worked", "Slot-hours", "Peak"],
+            [
+                (
+                    name,
+                    f"{r.late_share:.1%}",
+                    span(r.median_wait),
+                    f"{r.cost_ratio:.2f}",
+                    f"{r.slot_seconds / 3600:,.2f}",
+                    r.peak_concurrency,
+                )
+                for name, r in results.items()
+            ],
+        )
+        if not trace:
+            self.stdout.write(APPROXIMATION)
+
+
+def _settings(pool: str | None, row: Pool | None, jobs: list[Job]) -> Setup:
+    conf = config()
+    setup = Setup(
+        target=conf.target_wait,
+        default_duration=conf.default_duration,
+        task_durations=conf.task_durations,
+        queue_targets={
+            queue: conf.target_for(queue) for queue in {job.queue for job in jobs} - {""}
+        },
+    )
+    if own := conf.pools.get(pool or ""):
+        setup = replace(
+            setup,
+            target=min(map(conf.target_for, own.queues)),
+            minimum=max(1, own.min_concurrency),
+            maximum=own.max_concurrency or setup.maximum,
+        )
+    if row and (last := status_of(row, time.time())).maximum:
+        setup = replace(
+            setup,
+            interval=last.interval,
+            startup=last.startup,
+            minimum=max(1, last.minimum),
+            maximum=last.maximum,
+        )
+    return setup
+
+
+def _overridden(setup: Setup, options: dict[str, Any]) -> Setup:
+    names = {
+        "target_wait": "target",
+        "interval": "interval",
+        "startup": "startup",
+        "max_concurrency": "maximum",
+    }
+    setup = replace(
+        setup, **{ours: options[o] for o, ours in names.items() if options[o] is not None}
+    )
+    if not 0 <= setup.startup <= 3600:
+        raise CommandError("--startup must be from 0 to 3600 seconds.")
+    if not 1 <= setup.maximum <= 100_000:
+        raise CommandError("--max-concurrency must be from 1 to 100,000.")
+    setup = replace(setup, minimum=min(setup.minimum, setup.maximum))
+    return replace(setup, queue_targets={}) if options["target_wait"] else setup

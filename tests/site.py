@@ -1,0 +1,177 @@
+"""A real deployment in a folder: workers, beat and commands, each in its own process."""
+
+import json
+import shutil
+import sqlite3
+import subprocess
+import sys
+import time
+import uuid
+from collections import Counter
+from contextlib import ExitStack, closing
+from functools import cache
+from os import environ
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from celery import Celery, signals
+
+from celery_qrot import stamp
+
+from .servers import Process, wait_for
+
+ROOT = Path(__file__).parent.parent
+signals.before_task_publish.connect(stamp.add, weak=False)
+
+
+def sqlite(path):
+    return {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": str(path)}}
+
+
+@cache
+def migrated_database():
+    folder = TemporaryDirectory()
+    Site(folder.name, "memory://", migrated=False).manage("migrate", check=True)
+    return folder
+
+
+class Site(ExitStack):
+    def __init__(self, folder, broker, qrot=None, every=0.5, migrated=True, **settings):
+        super().__init__()
+        self.folder = Path(folder)
+        self.database = self.folder / "db.sqlite3"
+        self.log = self.folder / "tasks.log"
+        self.log.touch()
+        self.sent = []
+        self.settings = {
+            "DATABASES": sqlite(self.database),
+            "CELERY_BROKER_URL": broker,
+            "CELERY_BEAT_SCHEDULE": {"qrot": {"task": "celery_qrot.scale", "schedule": every}},
+            **({"QROT": qrot} if qrot else {}),
+            **settings,
+        }
+        if migrated:
+            shutil.copy(Path(migrated_database().name) / "db.sqlite3", self.database)
+        self.app = Celery(set_as_current=False, fixups=[])
+        self.app.conf.update(
+            {k[7:].lower(): v for k, v in self.settings.items() if k.startswith("CELERY_")}
+        )
+        self.callback(self.app.close)
+
+    def env(self, **settings):
+        return {
+            "DJANGO_SETTINGS_MODULE": "tests.settings",
+            "PYTHONPATH": str(ROOT),
+            "PYTHONUNBUFFERED": "1",
+            "C_FORCE_ROOT": "1",
+            "TEST_LOG": str(self.log),
+            "TEST_SETTINGS": json.dumps({**self.settings, **settings}),
+        }
+
+    def start(self, label, *command, env=None, prefix=(), **settings):
+        log = self.folder / f"{label}-{uuid.uuid4().hex[:4]}.log"
+        env = {**self.env(**settings), **(env or {})}
+        return self.enter_context(
+            Process([*prefix, sys.executable, *command], log, env, cwd=self.folder)
+        )
+
+    def worker(self, *options, name="w", wait=True, **more):
+        quick = ["--without-mingle", "--without-gossip", "--without-heartbeat", "-l", "info"]
+        worker = self.start(
+            name,
+            "-m",
+            "celery",
+            "-A",
+            "tests.jobs",
+            "worker",
+            "-n",
+            f"{name}@test",
+            *quick,
+            *options,
+            **more,
+        )
+        return worker.until(lambda: "ready." in worker.output) if wait else worker
+
+    def beat(self, *options, **more):
+        schedule = ["-s", uuid.uuid4().hex, "-l", "info"]
+        return self.start(
+            "beat", "-m", "celery", "-A", "tests.jobs", "beat", *schedule, *options, **more
+        )
+
+    def manage(self, *arguments, check=False, **settings):
+        result = subprocess.run(
+            [sys.executable, "-m", "tests.manage", *map(str, arguments)],
+            env={**environ, **self.env(**settings)},
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+        )
+        assert not (check and result.returncode), result.stdout + result.stderr
+        return result
+
+    def tick(self, *options, **settings):
+        return json.loads(
+            self.manage("qrot_scale", "--json", *options, check=True, **settings).stdout
+        )["pools"]
+
+    def send(self, count, seconds, task="short", padding=None, **options):
+        with self.app.producer_or_acquire() as producer:
+            for _ in range(count):
+                due = time.time() + options.get("countdown", 0)
+                sent = self.app.send_task(
+                    task, (seconds, due, padding), producer=producer, **options
+                )
+                self.sent.append(sent.id)
+        return self.sent[-count:]
+
+    def events(self, kind):
+        lines = self.log.read_text().split("\n")[:-1]
+        return [line.split()[1:] for line in lines if line.startswith(kind)]
+
+    def finish(self, seconds=120):
+        """Wait for all that was sent, and check that each task ran exactly once."""
+        wait_for(lambda: len(self.events("end")) >= len(self.sent), seconds, every=0.2)
+        assert Counter(event[0] for event in self.events("start")) == Counter(self.sent)
+
+    def late_share(self, target, ids=None):
+        ids = set(ids or self.sent)
+        return sum(
+            float(event[1]) > target for event in self.events("start") if event[0] in ids
+        ) / len(ids)
+
+    def query(self, sql, *parameters):
+        with closing(sqlite3.connect(self.database, timeout=30)) as database, database:
+            return database.execute(sql, parameters).fetchall()
+
+    def status(self, pool="celery"):
+        rows = self.query("select status from celery_qrot_pool where name = ?", pool)
+        return json.loads(rows[0][0] or "{}") if rows else {}
+
+    def until(self, condition, pool="celery", seconds=60):
+        """The first status from now on that meets the condition."""
+        since = time.time()
+
+        def met():
+            status = self.status(pool)
+            return status.get("at", 0) > since and condition(status) and status
+
+        try:
+            return wait_for(met, seconds)
+        except AssertionError as error:
+            raise AssertionError(f"Last status: {self.status(pool)}") from error
+
+    def ticks(self, count, pool="celery"):
+        return [self.until(bool, pool) for _ in range(count)]
+
+    def pin(self, size, pool="celery"):
+        sql = "update celery_qrot_pool set pinned_size = ?, pinned_until = ? where name = ?"
+        self.query(sql, size, time.time() + 3600 if size else 0, pool)
+
+    def stats(self, name="w"):
+        inspect = self.app.control.inspect([f"{name}@test"], timeout=5)
+        return wait_for(inspect.stats)[f"{name}@test"]
+
+
+def size_becomes(worker, size, seconds=60):
+    """By the process table, not by anything that the worker says."""
+    wait_for(lambda: len(worker.children()) == size, seconds)
