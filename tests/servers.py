@@ -122,22 +122,9 @@ class Redis:
     def __init__(self, folder, *options, binary=None):
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
-        self._command = [
-            binary or program("redis-server"),
-            "--port",
-            self.port,
-            "--bind",
-            "127.0.0.1",
-        ]
-        self._command += [
-            "--dir",
-            folder,
-            "--save",
-            "",
-            "--dbfilename",
-            f"{self.port}.rdb",
-            *options,
-        ]
+        network = ["--port", self.port, "--bind", "127.0.0.1"]
+        storage = ["--dir", folder, "--save", "", "--dbfilename", f"{self.port}.rdb"]
+        self._command = [binary or program("redis-server"), *network, *storage, *options]
         self._log = Path(folder) / f"redis-{self.port}.log"
         self.start()
 
@@ -155,7 +142,8 @@ class Redis:
 def sentinel(folder, master):
     port, config = free_port(), Path(folder) / "sentinel.conf"
     config.write_text(
-        f"port {port}\nbind 127.0.0.1\ndir {folder}\nsentinel monitor main 127.0.0.1 {master.port} 1\n"
+        f"port {port}\nbind 127.0.0.1\ndir {folder}\n"
+        f"sentinel monitor main 127.0.0.1 {master.port} 1\n"
         "sentinel down-after-milliseconds main 2000\n"
     )
     with Process([program("redis-server"), config, "--sentinel"], f"{config}.log") as process:

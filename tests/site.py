@@ -21,6 +21,7 @@ from celery_qrot import stamp
 from .servers import Process, wait_for
 
 ROOT = Path(__file__).parent.parent
+CELERY = ["-m", "celery", "-A", "tests.jobs"]
 signals.before_task_publish.connect(stamp.add, weak=False)
 
 
@@ -77,26 +78,12 @@ class Site(ExitStack):
 
     def worker(self, *options, name="w", wait=True, **more):
         quick = ["--without-mingle", "--without-gossip", "--without-heartbeat", "-l", "info"]
-        worker = self.start(
-            name,
-            "-m",
-            "celery",
-            "-A",
-            "tests.jobs",
-            "worker",
-            "-n",
-            f"{name}@test",
-            *quick,
-            *options,
-            **more,
-        )
+        worker = self.start(name, *CELERY, "worker", "-n", f"{name}@test", *quick, *options, **more)
         return worker.until(lambda: "ready." in worker.output) if wait else worker
 
     def beat(self, *options, **more):
         schedule = ["-s", uuid.uuid4().hex, "-l", "info"]
-        return self.start(
-            "beat", "-m", "celery", "-A", "tests.jobs", "beat", *schedule, *options, **more
-        )
+        return self.start("beat", *CELERY, "beat", *schedule, *options, **more)
 
     def manage(self, *arguments, check=False, **settings):
         result = subprocess.run(

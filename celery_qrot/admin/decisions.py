@@ -90,8 +90,9 @@ class DecisionAdmin(ReadOnlyAdmin):
     def pool_name(self, decision: Decision) -> str:
         return decision.pool.name
 
-    def inputs(self, d: Decision) -> str:
-        return f"{d.queued:,} waiting ({span(d.backlog_seconds)} of work, oldest {span(d.oldest_wait)}), {d.running} running"
+    def inputs(self, decision: Decision) -> str:
+        backlog = f"{span(decision.backlog_seconds)} of work, oldest {span(decision.oldest_wait)}"
+        return f"{decision.queued:,} waiting ({backlog}), {decision.running} running"
 
     @admin.display(description="Workers then")
     def then(self, decision: Decision) -> str:

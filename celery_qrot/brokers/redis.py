@@ -68,7 +68,7 @@ class RedisReader(Reader):
 
     def _catch_up(self, key: str, progress: Progress) -> int:
         """Count the messages taken since the last tick, by where its newest one now stands."""
-        pipeline = self._client.pipeline()
+        pipeline: Any = self._client.pipeline()
         pipeline.llen(key).lindex(key, 0)
         if progress.newest:
             pipeline.lpos(key, progress.newest, maxlen=MOST_PUSHES_COUNTED)

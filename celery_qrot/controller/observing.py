@@ -72,7 +72,8 @@ def observe(scene: Scene, group: Group, state: PoolState, capacity: Capacity) ->
             {t: r * capacity.ceiling / max(1, capacity.current) for t, r in rates.items()}
         )
     tasks = {*started, *(job.task for job in queued)}
-    tasks.update(job.task for worker in workers for job in (*worker.running, *worker.held))
+    tasks.update(job.task for worker in workers for job in worker.running)
+    tasks.update(job.task for worker in workers for job in worker.held)
     return Observation(
         now=scene.now,
         current=capacity.current,

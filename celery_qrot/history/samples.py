@@ -17,7 +17,7 @@ def merged(samples: QuerySet[Sample], width: int) -> list[Sample]:
         **{name: Max(name) for name in PEAKS},
         **{name: Sum(name) for name in TOTALS},
     }
-    rows = (
+    rows: Any = (
         samples.values(span=F("at") - F("at") % width)
         .annotate(**{f"all_{name}": aggregate for name, aggregate in aggregates.items()})
         .order_by("span")

@@ -19,6 +19,9 @@ FLUSH_EVERY = 0.25
 class Tracer:
     """All traces on one counter: it gains a second each second for each one that is open."""
 
+    _owed: float
+    _since: float
+
     def __init__(self, counter: Counter) -> None:
         counter.inc(0)  # Raises now, not at the end of a trace, if labels are missing.
         self._counter = counter

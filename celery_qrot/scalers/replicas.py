@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from statistics import median_low
-from typing import NamedTuple
 
 from ..conf import Pool
 from ..worker.report import Report
@@ -27,7 +26,8 @@ class FleetMemory:
     idle_since: float | None = None
 
 
-class Change(NamedTuple):
+@dataclass(frozen=True)
+class Change:
     count: int
     draining: Sequence[str] = ()
     removed: Sequence[str] = ()

@@ -148,9 +148,9 @@ class ModelPool:
         line, several = lines[0], len(lines) > 1
         while free_at:
             arrival = self.next_arrival if several else line.times[line.head]
-            if grow_on_arrival and arrival <= until and arrival < free_at[0]:
-                if len(free_at) < setup.maximum:
-                    self._launch(arrival)
+            may_grow = grow_on_arrival and len(free_at) < setup.maximum
+            if may_grow and arrival <= until and arrival < free_at[0]:
+                self._launch(arrival)
             start = arrival if arrival > free_at[0] else free_at[0]
             if start > until:
                 return

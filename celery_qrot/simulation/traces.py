@@ -9,7 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from dateutil import parser as dates  # Celery depends on it.
+from dateutil import parser as dates
 
 from .replay import Job
 
@@ -105,8 +105,8 @@ def _columns(file: Iterator[str]) -> dict[str, Column]:
             continue
         if len(row) < needed or any(cell.strip() for cell in row[len(header) :]):
             raise TraceError(
-                f"Line {line}: {len(row)} values for {len(header)} columns. Remove the line if it is "
-                f"not a job, or quote values that hold {delimiter!r}."
+                f"Line {line}: {len(row)} values for {len(header)} columns. Remove the line "
+                f"if it is not a job, or quote values that hold {delimiter!r}."
             )
         if len(lines) == MOST_JOBS:
             raise TraceError(f"The trace has more than {MOST_JOBS:,} jobs. Replay a part of it.")
@@ -159,9 +159,9 @@ def _numbers(column: Column) -> list[float]:
 
 
 def _times(column: Column) -> list[float]:
-    if re.fullmatch(r"-?[\d.,'\s]+([eE][-+]?\d+)?", column.cells[0]) and ":" not in column.cells[0]:
-        if not DAY_AND_MONTH.fullmatch(column.cells[0]):
-            return _numbers(column)
+    first = column.cells[0]
+    if re.fullmatch(r"-?[\d.,'\s]+([eE][-+]?\d+)?", first) and not DAY_AND_MONTH.fullmatch(first):
+        return _numbers(column)
     day_first = _day_comes_first(column)
     zoned: set[bool] = set()
 

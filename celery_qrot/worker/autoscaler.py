@@ -19,6 +19,8 @@ RECONCILE_EVERY = 0.1
 class SteerableAutoscaler(Autoscaler):
     """Left alone, it follows Celery's own rule within the worker's own range."""
 
+    min_concurrency: int
+    max_concurrency: int
     resizer_class: type[Resizer]
     plain: bool  # Started with `-c`, not `--autoscale`.
 
@@ -87,10 +89,16 @@ class SteerableAutoscaler(Autoscaler):
         return self.pool.num_processes if self.broken else self.size
 
     def _grow(self, n: int) -> None:
-        return super()._grow(n) if self.broken else self._resize(self.size + n)
+        if self.broken:
+            super()._grow(n)
+        else:
+            self._resize(self.size + n)
 
     def _shrink(self, n: int) -> None:
-        return super()._shrink(n) if self.broken else self._resize(self.size - n)
+        if self.broken:
+            super()._shrink(n)
+        else:
+            self._resize(self.size - n)
 
     def _release(self) -> None:
         self.steered_by = ""

@@ -28,7 +28,7 @@ def held_tasks(consumer: Any) -> list[HeldTasks]:
     now = time.monotonic()
     groups = Counter((_coarse(now - r.qrot_ready_at), r.qrot_key) for r in requests)
     oldest_first = sorted(groups.items(), reverse=True)
-    return [HeldTasks(*key, jobs, waited) for (waited, key), jobs in oldest_first]
+    return [HeldTasks(task, queue, jobs, waited) for (waited, (task, queue)), jobs in oldest_first]
 
 
 def rate_limits(consumer: Any) -> dict[str, float]:

@@ -74,7 +74,8 @@ class Ledger:
 
     def running(self) -> list[RunningTask]:
         now = time.monotonic()
-        return [RunningTask(*r.qrot_key, now - at) for r, at in self._started_at.copy().items()]
+        started = self._started_at.copy().items()
+        return [RunningTask._make((*request.qrot_key, now - at)) for request, at in started]
 
     def tallies(self, after: int) -> list[Tally]:
         for request in self._started_at.copy():
@@ -107,26 +108,28 @@ class Ledger:
     def _start(self, request: Any, pid: Any, time_accepted: float) -> None:
         wait = max(0.0, time_accepted - request.qrot_ready_at)
         self._started_at[request] = time_accepted
+        task, queue = key = request.qrot_key
         with self._lock:
-            counts = self._open[request.qrot_key]
+            counts = self._open[key]
             counts.started += 1
-            counts.late += wait > self._target_for(request.qrot_key[1])
+            counts.late += wait > self._target_for(queue)
             if wait > counts.longest_wait:
                 counts.longest_wait = wait
         if self.metrics:
-            self.metrics.started(*request.qrot_key, wait)
+            self.metrics.started(task, queue, wait)
 
     def _finish(self, request: Any, outcome: str) -> None:
         started_at = self._started_at.pop(request, None)
         if started_at is None:
             return
         seconds = max(0.0, time.monotonic() - started_at)
+        task, queue = key = request.qrot_key
         with self._lock:
-            totals = self._open[request.qrot_key].runs[bucket(seconds)]
+            totals = self._open[key].runs[bucket(seconds)]
             totals[0] += seconds
             totals[1] += 1
         if self.metrics:
-            self.metrics.finished(*request.qrot_key, seconds, outcome)
+            self.metrics.finished(task, queue, seconds, outcome)
 
     def _on_success(self, request: Any, result: Any, **_: Any) -> None:
         if not result[0]:  # Otherwise it failed, and Celery calls on_failure next.

@@ -1,7 +1,5 @@
 """Beat, Redis and real workers."""
 
-
-
 from ..servers import wait_for
 from ..site import size_becomes
 

@@ -58,9 +58,8 @@ class Command(Printing):
         if not any(job.duration for job in jobs):
             raise CommandError("No tasks were recorded in that time. Try more --hours.")
         setup = _overridden(_settings(pool, row, jobs), options)
-        if (
-            max(j.enqueued_at + j.duration for j in jobs) - jobs[0].enqueued_at
-        ) / setup.interval > MOST_TICKS:
+        length = max(job.enqueued_at + job.duration for job in jobs) - jobs[0].enqueued_at
+        if length / setup.interval > MOST_TICKS:
             raise CommandError(
                 f"That is over {MOST_TICKS:,} ticks. Raise --interval, or replay less."
             )
@@ -77,7 +76,7 @@ class Command(Printing):
             self.print_json("policies", policies, jobs=len(jobs), approximation=not trace)
             return
         self.stdout.write(
-            f"{len(jobs):,} jobs; target {span(setup.target)}, a tick every {span(setup.interval)}, "
+            f"{len(jobs):,} jobs; target {span(setup.target)}, tick {span(setup.interval)}, "
             f"start-up {span(setup.startup)}, {setup.minimum} to {setup.maximum} slots."
         )
         self.print_table(
