@@ -1,4 +1,5 @@
 import os
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -64,10 +65,17 @@ def deploy(tmp_path, request):
             )
 
 
+@pytest.fixture(
+    scope="session",
+    params=[pytest.param(n, marks=pytest.mark.xdist_group(f"rabbitmq{n}")) for n in (3, 4)],
+)
+def rabbitmq(request, tmp_path_factory):
+    with servers.rabbitmq(tmp_path_factory.mktemp("rabbitmq"), request.param) as url:
+        yield url
+
+
 @pytest.fixture(scope="session")
 def moto(tmp_path_factory):
-    import sys
-
     port = servers.free_port()
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
     with servers.Process(command, tmp_path_factory.mktemp("moto") / "log") as server:

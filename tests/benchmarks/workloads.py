@@ -2,6 +2,7 @@
 
 import math
 import random
+from dataclasses import replace
 
 from celery_qrot.simulation.replay import Job
 
@@ -88,6 +89,11 @@ SHAPES = [
     heavy_tail, two_peaks, slowdown, on_the_hour, two_queues,
 ]  # fmt: skip
 TARGET_FACTORS = {"urgent": 1, "bulk": 10}
+
+
+def with_targets(setup, jobs):
+    queues = {job.queue for job in jobs} & TARGET_FACTORS.keys()
+    return replace(setup, queue_targets={q: setup.target * TARGET_FACTORS[q] for q in queues})
 
 
 def generate(seed):
