@@ -194,6 +194,11 @@ def _pool(each: Group, survey: Survey) -> Findings:
             yield fault(
                 f"{name} cannot ask its workers for their size.", "Set REPLICA_CONCURRENCY."
             )
+        if not survey.sees_running:
+            yield fault(
+                f"{name} cannot see its running tasks.",
+                "Turn on worker_enable_remote_control or, on SQS, task_acks_late.",
+            )
     elif not survey.possible:
         yield fault(
             f"{name} cannot be resized without remote control.",

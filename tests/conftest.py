@@ -1,9 +1,11 @@
 import os
+import re
 import sys
 from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings as hypothesis
+from pytest_httpserver import HTTPServer
 
 from . import servers
 from .site import Site
@@ -41,6 +43,13 @@ def django_db_modify_db_settings(tmp_path_factory):
 
 
 @pytest.fixture
+def httpserver():
+    """One for each test, so that a request which timed out cannot reach the next."""
+    with HTTPServer("127.0.0.1") as server:
+        yield server
+
+
+@pytest.fixture
 def redis(tmp_path):
     with servers.Redis(tmp_path) as server:
         yield server
@@ -57,12 +66,10 @@ def deploy(tmp_path, request):
 
         yield build
         for log in sorted(tmp_path.glob("*-*.log")):  # Shown if the test fails.
-            lines = [line for line in log.read_text().splitlines() if "] Task " not in line]
-            print(
-                f"--- {log.name}",
-                *[line for line in lines if "Sending due" not in line][-40:],
-                sep="\n",
+            lines = re.findall(
+                r"^(?:\[.{24}|\w+Error)(?!.*(?:Task |Sending)).*", log.read_text(), re.M
             )
+            print(f"--- {log}", *lines[-25:], sep="\n")
 
 
 @pytest.fixture(

@@ -18,10 +18,11 @@ from celery import Celery, signals
 
 from celery_qrot import stamp
 
-from .servers import Process, wait_for
+from .servers import Process, free_port, listening, wait_for
 
 ROOT = Path(__file__).parent.parent
 CELERY = ["-m", "celery", "-A", "tests.jobs"]
+WITHOUT_THE_APP = {"INSTALLED_APPS": [], "MIDDLEWARE": [], "ROOT_URLCONF": None}
 signals.before_task_publish.connect(stamp.add, weak=False)
 
 
@@ -84,6 +85,12 @@ class Site(ExitStack):
     def beat(self, *options, **more):
         schedule = ["-s", uuid.uuid4().hex, "-l", "info"]
         return self.start("beat", *CELERY, "beat", *schedule, *options, **more)
+
+    def web(self):
+        address = f"127.0.0.1:{(port := free_port())}"
+        server = self.start("web", "-m", "tests.manage", "runserver", "--noreload", address)
+        server.until(lambda: listening(port))
+        return address
 
     def manage(self, *arguments, check=False, **settings):
         result = subprocess.run(
@@ -155,8 +162,9 @@ class Site(ExitStack):
         self.query(sql, size, time.time() + 3600 if size else 0, pool)
 
     def stats(self, name="w"):
-        inspect = self.app.control.inspect([f"{name}@test"], timeout=5)
-        return wait_for(inspect.stats)[f"{name}@test"]
+        with self.app.connection() as fresh:
+            inspect = self.app.control.inspect([f"{name}@test"], timeout=5, connection=fresh)
+            return wait_for(inspect.stats)[f"{name}@test"]
 
 
 def size_becomes(worker, size, seconds=60):

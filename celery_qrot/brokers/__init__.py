@@ -37,6 +37,11 @@ class Broker:
             and connection.supports_exchange_type("fanout")
         )
 
+    @property
+    def shows_running(self) -> bool:
+        """SQS counts a task as in flight until it is acknowledged."""
+        return self._connect().transport.driver_type == "sqs" and self._app.conf.task_acks_late
+
     def read(self, queues: Collection[str]) -> list[Lane]:
         connection = self._connect()
         if not self._reader:

@@ -16,7 +16,7 @@ from .generic import Reader
 MOST_SECONDS = 0.4
 MOST_BYTES = 24_000_000
 # For one list.
-MOST_SECONDS_EACH = 0.08
+MOST_SECONDS_SAMPLING = 0.08
 MOST_CARRIED = 8000
 MOST_PUSHES_COUNTED = 100_000
 LARGEST_BOOKMARK = 64_000
@@ -89,7 +89,8 @@ class RedisReader(Reader):
 
     def _sample(self, key: str, progress: Progress, share: float) -> None:
         """Read pairs of messages until the list or the budget runs out."""
-        deadline = time.monotonic() + min(MOST_SECONDS_EACH, MOST_SECONDS * share)
+        seconds = MOST_SECONDS if progress.length <= READ_WHOLE else MOST_SECONDS_SAMPLING
+        deadline = time.monotonic() + min(seconds, MOST_SECONDS * share)
         allowance, batch = MOST_BYTES * share, 1
         windows = _windows(progress)
         while starts := list(islice(windows, batch)):

@@ -84,14 +84,13 @@ def record(pool_id: int, state: PoolState, status: Status, turn: Turn | None) ->
         if noteworthy:
             state.awaited = None if status.dry_run else (status.at, status.desired)
     elif status.rule in ROUTINE:
-        entry, noteworthy = (
-            "routine",
-            not state.last_entry[:1].isdigit() and state.last_entry != "routine",
-        )
+        entry, after_a_change = "routine", state.last_entry[:1].isdigit()
+        noteworthy = entry != state.last_entry and not after_a_change
     else:
         entry = status.rule if status.rule == "maximum" else status.reason
         noteworthy = entry != state.last_entry
-    state.last_entry, state.size = entry, status.current
+    state.last_entry = entry
+    state.size = status.current if status.dry_run or status.error else status.desired
     sample = _sample(turn, status) if turn else None
     return Record(pool_id, status, state.model_dump_json(), sample, noteworthy, reached)
 

@@ -19,6 +19,7 @@ class Survey:
     possible: bool = True
     reports: list[Report] = field(default_factory=list)
     strangers: list[str] = field(default_factory=list)  # Workers that lack the app.
+    sees_running: bool = True
 
 
 class Surveyor:
@@ -29,7 +30,7 @@ class Surveyor:
 
     def survey(self, states: Collection[PoolState] = ()) -> Survey:
         if not self._broker.has_control:
-            return Survey(possible=False)
+            return Survey(possible=False, sees_running=self._broker.shows_running)
         now = time.time()
         self._strangers = {name: until for name, until in self._strangers.items() if until > now}
         pages = sorted((page, boot) for state in states for boot, (page, _) in state.pages.items())

@@ -87,18 +87,13 @@ class Turn:
             decision = replace(decision, rule="fixed", why=group.members[0].fixed_because)
         self.decision, self.override = decision, override
         if self._fleet:
-            self._fleet.note_activity(bool(decision.queued or decision.running))
-        elif override == "paused":
+            unsure = missing or not scene.survey.sees_running
+            self._fleet.note_activity(bool(decision.queued or decision.running or unsure))
+        elif decision.rule in ("paused", "missing") and decision.desired == decision.current:
             self.sizes = {worker.name: worker.size for worker in group.members}
         else:
             own = [worker for worker in self.seen.workers if worker.managed]
             self.sizes = share(decision.desired, own, decision.needs)
-            if decision.rule == "missing":  # Not even by moving slots between workers.
-                self.sizes = (
-                    {w.name: w.size for w in own}
-                    if decision.desired == decision.current
-                    else self.sizes
-                )
 
     def act(self, control: Control, owner: str) -> None:
         if not self._platform:

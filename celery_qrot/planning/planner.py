@@ -85,7 +85,10 @@ def _wish(
             min(w.ceiling, max(w.floor, needs.get(w.name, Need()).slots)) if w.managed else 0
             for w in seen.workers
         )
-        urgent = max(urgent, max(held)._replace(slots=max(slots, max(held).slots)))
+        # Other workers cannot help with them, so the excess only shows that a limit is reached.
+        if slots >= spec.maximum:
+            slots = max(slots, max(held).slots)
+        urgent = max(urgent, max(held)._replace(slots=slots))
 
     load = demand.load(commitments, line) + flow.prompt_slots
     can_run = math.ceil(in_hand + flow.jobs * (spec.interval + spec.startup))

@@ -135,7 +135,7 @@ class Fleet:
         quiet = idle_since is not None and self._now - idle_since >= QUIET_SECONDS
         if not quiet and longest_task >= (self._pool.shutdown_grace or 0):
             raise CannotShrink(
-                "any replica might be stopped, so the pool must be idle for a minute, "
+                "any replica might be stopped, so the pool must be seen idle for a minute, "
                 "or SHUTDOWN_GRACE must outlast its tasks"
             )
 

@@ -32,7 +32,7 @@ def register(agent: Agent) -> None:
 
     @control_command(args=[("max", int), ("min", int)], signature="[max [min]]")
     def autoscale(
-        state: Any, max: Any = None, min: Any = None, lease: float = 0, owner: str = ""
+        state: Any, max: Any = None, min: Any = None, lease: float = 0, owner: str = "unnamed"
     ) -> dict[str, str]:
         """Modify autoscale settings."""
         if max == 0 or not all(n is None or (type(n) is int and n >= 0) for n in (max, min)):

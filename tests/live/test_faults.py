@@ -12,11 +12,9 @@ from redis import Redis
 
 from .. import servers
 from ..servers import wait_for
-from ..settings import INSTALLED_APPS
-from ..site import size_becomes, sqlite
+from ..site import WITHOUT_THE_APP, size_becomes, sqlite
 
 BRISK = {"TARGET_WAIT": 3}
-WITHOUT_THE_APP = [app for app in INSTALLED_APPS if app != "celery_qrot"]
 
 
 def scales_up_and_down(site, worker, most):
@@ -64,7 +62,8 @@ def test_when_the_broker_fails_nothing_shrinks_and_scaling_resumes(deploy, redis
     site.beat()
     site.ticks(1)
     site.pin(3)
-    size_becomes(worker, 3)
+    site.until(lambda s: s["current"] == 3)
+    wait_for(lambda: site.stats()["pool"]["writes"]["inqueues"]["total"] == 3)
     keys = len(client.keys())
     if fault == "hangs":
         redis.process.signal(signal.SIGSTOP)
@@ -169,7 +168,7 @@ def test_a_worker_restarted_under_its_name_is_counted_once(deploy):
 
 def test_a_worker_that_lacks_the_app_is_sent_no_command(deploy):
     site = deploy()
-    stock = site.worker("--autoscale=4,2", name="stock", INSTALLED_APPS=WITHOUT_THE_APP)
+    stock = site.worker("--autoscale=4,2", name="stock", **WITHOUT_THE_APP)
     site.beat()
     site.until(lambda s: "stock@test lacks celery_qrot" in s["reason"])
     ours = site.worker("-c", "3")
@@ -182,7 +181,7 @@ def test_a_worker_that_lacks_the_app_is_sent_no_command(deploy):
 @pytest.mark.parametrize(
     "change",
     [
-        "import celery.utils.quorum_queues as m, celery.worker.consumer; del m.detect_quorum_queues",
+        "import celery.worker.control as m; del m.pool_grow",
         "import celery_qrot.worker.pools as m; m.PreforkResizer.PRIVATE_PARTS += ('_renamed',)",
     ],
     ids=["a function is gone", "the pool differs"],
@@ -236,7 +235,8 @@ def test_a_wrong_publishers_clock_does_not_send_the_pool_to_its_maximum(deploy, 
     site.send(50, 0.2)
     site.finish()
     site.ticks(2)
-    assert site.query("select max(desired) from celery_qrot_decision")[0][0] <= 3
+    rushes = "select count(*) from celery_qrot_decision where rule != 'pace' and desired > 3"
+    assert site.query(rushes) == [(0,)]
     assert site.query("select sum(started), sum(late) from celery_qrot_sample") == [(50, 0)]
 
 

@@ -1,5 +1,7 @@
 """Whole replicas, on a platform that starts and kills real local workers."""
 
+import json
+
 import pytest
 
 from ..platform import Platform
@@ -66,15 +68,32 @@ def test_a_task_held_for_its_eta_is_not_stranded(fleet):
     wait_for(lambda: not platform.replicas)
 
 
+def on_sqs(moto, prefix):
+    options = {"is_secure": False, "queue_name_prefix": prefix}
+    return {"broker": f"sqs://dummy:dummy@{moto}", "CELERY_BROKER_TRANSPORT_OPTIONS": options}
+
+
 def test_on_sqs_depth_wakes_the_pool_and_a_long_grace_lets_it_shrink(fleet, moto):
     site, platform = fleet(
-        broker=f"sqs://dummy:dummy@{moto}",
+        most=2,
         durations={"short": 0.5},
         pool={"SHUTDOWN_GRACE": 30},
-        CELERY_BROKER_TRANSPORT_OPTIONS={"is_secure": False, "queue_name_prefix": "fleet-"},
+        CELERY_TASK_ACKS_LATE=True,
+        **on_sqs(moto, "late-"),
     )
     site.beat()
     site.until(lambda s: s["replicas"] == 0)
     site.send(10, 0.5)
+    site.until(lambda s: s["running"])
     site.finish()
     wait_for(lambda: not platform.replicas)
+
+
+def test_on_sqs_with_early_acks_an_empty_queue_does_not_mean_idle(fleet, moto):
+    site, platform = fleet(count=1, **on_sqs(moto, "early-"))
+    site.send(1, 600)
+    wait_for(lambda: site.events("start"))
+    assert site.tick()["celery"]["rule"] == "unsafe"
+    [(memory,)] = site.query("select memory from celery_qrot_pool")
+    assert json.loads(memory)["fleet"]["idle_since"] is None
+    assert platform.replicas
