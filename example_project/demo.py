@@ -34,7 +34,8 @@ def main() -> None:
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         data = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="qrot-demo-")))
-        os.environ.update(SHOP_DATA=str(data), DJANGO_SETTINGS_MODULE="shop.settings")
+        os.environ["SHOP_DATA"] = os.environ["TMPDIR"] = str(data)
+        os.environ["DJANGO_SETTINGS_MODULE"] = "shop.settings"
         django.setup()
         call_command("migrate", verbosity=0)
         start_everything(stack, data)

@@ -7,6 +7,9 @@ from django.http import HttpRequest
 class ReadOnlyAdmin(admin.ModelAdmin):
     actions = None
 
+    class Media:
+        css = {"all": ["celery_qrot/lists.css"]}
+
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
 

@@ -19,7 +19,6 @@ SOURCES = {
 
 class TaskAdmin(ReadOnlyAdmin):
     list_display_links = None
-    list_filter = ["source"]
     search_fields = ["name"]
     ordering = ["-worked", "name"]
 
@@ -30,7 +29,7 @@ class TaskAdmin(ReadOnlyAdmin):
         now = time.time()
         total = sum(recent_work(*row, now) for row in Task.objects.values_list("worked", "seen_at"))
 
-        @admin.display(description="Share of recent worker time", ordering="worked")
+        @admin.display(description="Worker time", ordering="worked")
         def share(task: Task) -> str:
             return f"{recent_work(task.worked, task.seen_at, now) / (total or 1):.1%}"
 

@@ -150,7 +150,8 @@ def _bound(spec: Spec, seen: Observation, wish: Wish) -> Wish:
 
 def _deadline_sentence(need: Need) -> str:
     when = f"within {need.seconds_left:.0f} s" if need.seconds_left >= 1 else "now"
-    return f"{_tasks(need.jobs)} ({need.work:,.0f} s of work) must start {when}"
+    work = f"{need.work:,.0f}" if need.work >= 1 else f"{need.work:.1f}"
+    return f"{_tasks(need.jobs)} ({work} s of work) must start {when}"
 
 
 def _tasks(count: float) -> str:

@@ -37,6 +37,7 @@ class Setup:
 class Result:
     late_share: float
     median_wait: float
+    median_share_of_target: float  # Each job's own target.
     max_wait: float
     cost_ratio: float
     slot_seconds: float
@@ -84,7 +85,8 @@ class ModelPool:
         self.running: list[tuple[float, Job]] = []
         self.finished: list[Job] = []
         self.waits: list[float] = []
-        self.late = self.changes = 0
+        self.shares_of_target: list[float] = []
+        self.changes = 0
         self.peak = setup.minimum
         self.last_end = self.now
         self._free_at = [self.now] * setup.minimum
@@ -166,7 +168,7 @@ class ModelPool:
             if end > self.last_end:
                 self.last_end = end
             self.waits.append(start - job.enqueued_at)
-            self.late += start - job.enqueued_at > setup.target_for(job.queue)
+            self.shares_of_target.append((start - job.enqueued_at) / setup.target_for(job.queue))
             yield start, job
 
 
@@ -187,8 +189,9 @@ def replay(
         pool.resize(policy.size(pool))
     paid = pool.slot_seconds()
     return Result(
-        late_share=pool.late / len(jobs),
+        late_share=sum(share > 1 for share in pool.shares_of_target) / len(jobs),
         median_wait=statistics.median(pool.waits),
+        median_share_of_target=statistics.median(pool.shares_of_target),
         max_wait=max(pool.waits),
         cost_ratio=paid / sum(job.duration for job in jobs),
         slot_seconds=paid,

@@ -121,12 +121,12 @@ class PreforkResizer(Resizer):
 class SharedPipeResizer(Resizer):
     """Prefork without the event loop: children share one pipe, and the next idle one leaves."""
 
-    PRIVATE_PARTS = ("_pool", "_processes", "_taskqueue", "putlocks")
+    PRIVATE_PARTS = ("_pool", "_processes", "_taskqueue")
 
     def __init__(self, worker: Any) -> None:
         super().__init__(worker)
         # A full pool would block the consumer, and with it remote control. See `prefetch`.
-        self.pool.putlocks = False
+        worker.pool.putlocks = False
 
     def ready(self) -> int:
         return len(self.pool._pool)

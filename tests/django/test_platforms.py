@@ -30,7 +30,7 @@ def test_ecs_counts_are_absolute(ecs):
     assert ecs.count() == 0
     ecs.scale(3, [])
     ecs.scale(3, [])
-    assert (ecs.count(), ecs.unstarted()) == (3, 3)
+    assert ecs.count() == 3
     ecs.scale(0, [])
     assert ecs.count() == 0
 

@@ -1,0 +1,35 @@
+"""What the live benchmarks share."""
+
+import json
+import os
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import django
+
+from .. import servers
+from ..site import Site
+
+
+@contextmanager
+def site_on_redis(qrot=None, **options):
+    with (
+        TemporaryDirectory() as folder,
+        servers.Redis(folder) as redis,
+        Site(Path(folder), redis.url, qrot, **options) as site,
+    ):
+        yield site
+
+
+def set_up_django(settings):
+    """Makes this process part of a deployment."""
+    os.environ.update(DJANGO_SETTINGS_MODULE="tests.settings", TEST_SETTINGS=json.dumps(settings))
+    django.setup()
+
+
+def timed(call):
+    began = time.perf_counter()
+    result = call()
+    return time.perf_counter() - began, result
