@@ -72,9 +72,8 @@ def test_a_new_project_that_follows_the_readme_scales_a_worker(
         )
         size_becomes(worker, 8)
         size_becomes(worker, 1)
-        run(
-            "python manage.py shell -c 'from mysite.celery import work; [work.delay() for _ in range(300)]'"
-        )
+        burst = "from mysite.celery import work; [work.delay() for _ in range(300)]"
+        run(f"python manage.py shell -c '{burst}'")
         size_becomes(worker, 8)
         web.until(lambda: listening(port))
         with logged_in(f"127.0.0.1:{port}", "me", "secret") as page:

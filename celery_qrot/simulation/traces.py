@@ -181,7 +181,7 @@ def _times(column: Column) -> list[float]:
         return (moment.replace(tzinfo=moment.tzinfo or timezone.utc) - EPOCH) / timedelta(seconds=1)
 
     return column.parse(
-        parse, "is not a date and time like the first row's, such as 2025-01-31 09:30:00"
+        parse, "is not a time like the other rows': write 12.5, or 2025-01-31 09:30:00"
     )
 
 

@@ -53,9 +53,8 @@ def fill():
         )
         for n in range(MOST_TASKS)
     )
-    print(
-        f"Pruning a pool: {max(timed(lambda p=p: tidy_pool(p.pk, now, 14))[0] for p in pools):.2f} s"
-    )
+    slowest = max(timed(lambda p=p: tidy_pool(p.pk, now, 14))[0] for p in pools)
+    print(f"Pruning a pool: {slowest:.2f} s")
     return pools[0]
 
 

@@ -56,9 +56,7 @@ def costs():
         metrics.finished(task, "celery", 1, "success")
         metrics.started(task, "celery", 1)
     slowest = max(timed(lambda: requests.get(f"http://127.0.0.1:{port}"))[0] for _ in range(10))
-    print(
-        f"A trace: {each:.1f} µs. Slowest of ten scrapes of 1,000 task names: {slowest * 1000:.0f} ms"
-    )
+    print(f"A trace: {each:.1f} µs. Slowest scrape of 1,000 task names: {slowest * 1000:.0f} ms")
 
 
 def main():
