@@ -51,10 +51,10 @@ class Broker:
     def close(self, politely: bool = True) -> None:
         """After a failure, do not wait for a broker that may be hung."""
         connection, self._connection, self._reader = self._connection, None, None
-        with suppress(Exception):
-            self.control.close(politely)
-        with suppress(Exception):
-            connection.release() if politely else connection.collect(socket_timeout=0.1)
+        if connection:
+            with suppress(Exception):
+                self.control.close(politely)
+            _discard(connection, politely)
 
     def _connect(self) -> Any:
         if self._connection is None:
@@ -63,6 +63,17 @@ class Broker:
             connection.transport_options.update(reader.time_limits(connection, TIMEOUT))
             # One try for each failover URL.
             retries = max(0, len(connection.alt) - 1)
+            self._connection = connection  # First, so that `close` tidies a failed attempt too.
             connection.ensure_connection(max_retries=retries, interval_start=0, interval_step=0)
-            self._connection = connection
         return self._connection
+
+
+def _discard(connection: Any, politely: bool) -> None:
+    """kombu's own close keeps a file open for ever if the broker is gone."""
+    transport = connection.transport
+    for channel in filter(None, getattr(transport, "channels", ())):
+        channel.qos.restore_unacked_once()  # There is nothing to restore: it cancels an exit hook.
+    with suppress(Exception):
+        connection.release() if politely else connection.collect()
+    if transport.driver_type == "redis":
+        transport.cycle.poller.close()

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from ..background import Background
@@ -107,10 +108,10 @@ class Archive:
             if feed:
                 feed.unsaved = False
 
-    def close(self) -> None:
+    def hand_over(self) -> None:
         if not self.error:
-            # On this thread: at exit, Python starts no others.
-            leases.release(self._owner)
+            with suppress(Exception):  # The lease runs out by itself.
+                leases.release(self._owner)  # On this thread: at exit, Python starts no others.
 
     def _try(self, call: Callable[[], T]) -> T | None:
         try:

@@ -76,13 +76,14 @@ class Controller:
 
         statuses = {each.name: self._status(each, turns.get(each.name), error) for each in planned}
         self._record({each.name: statuses[each.name] for each in led}, turns, scene.now)
+        if self._asked_to_look:
+            archive.hand_over()  # A look must never keep beat from scaling.
         rows = (archive.rows[name] for name in self.followed if name in archive.rows)
         return {**{row.name: status_of(row, scene.now) for row in rows}, **statuses}
 
     def close(self) -> None:
         self._broker.close()
-        with suppress(Exception):  # The lease runs out by itself.
-            self.archive.close()
+        self.archive.hand_over()
 
     def _observe(self) -> tuple[Scene, list[Group], str]:
         error = ""

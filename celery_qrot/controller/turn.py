@@ -49,6 +49,11 @@ class Platform:
         return f"the scaler failed ({describe(error, self._settings.secrets)})"
 
 
+def _count(scaler: ReplicaScaler) -> int | None:
+    count = scaler.count()
+    return None if count is None else int(count)  # A wrong type must fail only its own pool.
+
+
 class Turn:
     """Call `plan`, then unless it is a dry run `act` and `finish`."""
 
@@ -64,7 +69,7 @@ class Turn:
         self.error = self.override = ""
         self.sizes: dict[str, int] = {}
         self._platform = platform
-        self._counting = platform.start(lambda scaler: scaler.count()) if platform else None
+        self._counting = platform.start(_count) if platform else None
         self._fleet: Fleet | None = None
         self._moving: Future[Change] | None = None
 

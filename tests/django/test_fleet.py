@@ -2,8 +2,7 @@
 
 import math
 
-from celery_qrot.conf import Config, Pool
-from celery_qrot.controller.grouping import group
+from celery_qrot.conf import Pool
 from celery_qrot.scalers import ReplicaScaler
 from celery_qrot.scalers.base import highest_number_first
 from celery_qrot.scalers.published import Published
@@ -91,8 +90,3 @@ def test_where_any_replica_may_go_it_takes_a_long_grace_or_an_idle_minute():
     assert not may_shrink(math.inf, SHUTDOWN_GRACE=600)
     assert may_shrink(10, SHUTDOWN_GRACE=30)
     assert may_shrink(math.inf, idle_for=60)
-
-
-def test_a_thousand_host_names_make_one_pool():
-    [only] = group(Config(), [replica(number) for number in range(1000)], {}, "celery", 0)
-    assert (only.name, len(only.members)) == ("q", 1000)

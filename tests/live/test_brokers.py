@@ -5,6 +5,7 @@ import time
 import uuid
 from contextlib import ExitStack, closing
 
+import psutil
 import pytest
 from celery import Celery, signals
 from redis import Redis
@@ -151,3 +152,15 @@ def test_a_long_redis_queue_is_sampled_and_the_sample_is_carried_on(redis):
     assert {at - 10_000 for at in first.sample if at >= 10_000} < set(second.sample)
     tasks = {at: message.task for at, message in second.sample.items() if at < 40_000}
     assert all(task == ("a" if at <= 20_000 else "b") for at, task in tasks.items())
+
+
+def test_a_broker_that_keeps_failing_leaves_no_files_open(redis, monkeypatch):
+    monkeypatch.setattr("celery_qrot.brokers.control.PATIENCE", 0.01)
+    broker, open_files = Broker(connect(redis.url)), []
+    for _ in range(6):
+        broker.control.ask("ping", {})
+        redis.process.kill()
+        broker.close(politely=False)
+        redis.start()
+        open_files.append(psutil.Process().num_fds())
+    assert open_files[-1] <= open_files[0]

@@ -93,7 +93,7 @@ def test_on_sqs_with_early_acks_an_empty_queue_does_not_mean_idle(fleet, moto):
     site, platform = fleet(count=1, **on_sqs(moto, "early-"))
     site.send(1, 600)
     wait_for(lambda: site.events("start"))
-    assert site.tick()["celery"]["rule"] == "unsafe"
+    wait_for(lambda: site.tick()["celery"]["rule"] == "unsafe")  # Once it is acknowledged.
     [(memory,)] = site.query("select memory from celery_qrot_pool")
     assert json.loads(memory)["fleet"]["idle_since"] is None
     assert platform.replicas
