@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from math import ceil
 from typing import Any
 
 from redis import Redis
@@ -15,9 +16,9 @@ from .generic import Reader
 # For one tick, shared among the lists that hold messages.
 MOST_SECONDS = 0.4
 MOST_BYTES = 24_000_000
+MOST_CARRIED = 8000  # Sampled messages that earlier ticks hand on.
 # For one list.
 MOST_SECONDS_SAMPLING = 0.08
-MOST_CARRIED = 8000
 MOST_PUSHES_COUNTED = 100_000
 LARGEST_BOOKMARK = 64_000
 LARGEST_BATCH = 32  # Messages in one round trip, so that neither Redis nor memory is tied up.
@@ -60,13 +61,13 @@ class RedisReader(Reader):
         self._progress = {key: self._progress.get(key) or Progress() for key in filled}
         lanes = []
         for key, progress in self._progress.items():
-            taken = self._catch_up(key, progress)
+            taken = self._catch_up(key, progress, share=1 / len(filled))
             self._sample(key, progress, share=1 / len(filled))
             queue, priority = lists[key]
             lanes.append(Lane(queue, progress.length, priority, taken, dict(progress.sample)))
         return lanes
 
-    def _catch_up(self, key: str, progress: Progress) -> int:
+    def _catch_up(self, key: str, progress: Progress, share: float) -> int:
         """Count the messages taken since the last tick, by where its newest one now stands."""
         pipeline: Any = self._client.pipeline()
         pipeline.llen(key).lindex(key, 0)
@@ -79,7 +80,7 @@ class RedisReader(Reader):
         elif found and isinstance(found[0], int):
             taken = progress.length + found[0] - length
             if length > READ_WHOLE:
-                latest = list(progress.sample.items())[-MOST_CARRIED:]
+                latest = list(progress.sample.items())[-ceil(MOST_CARRIED * share) :]
                 carried = {at - taken: each for at, each in latest if 0 <= at - taken < length}
         progress.length, progress.sample = length, carried
         progress.newest = newest if newest and len(newest) < LARGEST_BOOKMARK else None

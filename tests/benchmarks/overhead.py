@@ -8,7 +8,7 @@ from redis import Redis
 from celery_qrot import stamp
 
 from ..servers import wait_for
-from ..settings import INSTALLED_APPS
+from ..site import WITHOUT_THE_APP
 from .stage import site_on_redis, timed
 
 ROUNDS, TASKS = 60, 1000
@@ -37,9 +37,8 @@ def main():
             return timed(lambda: [site.app.send_task("noop", queue=queue) for _ in range(TASKS)])[0]
 
         report("Publishing", publish)
-        stock = {"INSTALLED_APPS": INSTALLED_APPS[:-1], "ROOT_URLCONF": None}
-        site.worker("-c", "2", "-Q", "stock", "-l", "warning", name="stock", wait=False, **stock)
-        site.worker("-c", "2", "-Q", "ours", "-l", "warning", name="ours", wait=False)
+        for name, settings in (("stock", WITHOUT_THE_APP), ("ours", {})):
+            site.worker("-c", "2", "-Q", name, "-l", "warning", name=name, wait=False, **settings)
         site.stats("stock")
         site.beat()
         site.until(lambda status: status["workers"], "ours")
