@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta, timezone
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -165,16 +166,22 @@ def _times(column: Column) -> list[float]:
     day_first = _day_comes_first(column)
     zoned: set[bool] = set()
 
+    @cache  # Called once for each minute, not each row.
+    def parse_slowly(cell: str) -> datetime:
+        ambiguous = bool(DAY_AND_MONTH.match(cell))
+        return dates.parse(cell, dayfirst=day_first and ambiguous, default=datetime(2000, 1, 1))
+
     def parse(cell: str) -> float:
         try:
             moment = datetime.fromisoformat(cell)
         except ValueError:
             if ":" not in cell:
                 raise
-            ambiguous = bool(DAY_AND_MONTH.match(cell))
-            moment = dates.parse(
-                cell, dayfirst=day_first and ambiguous, default=datetime(2000, 1, 1)
-            )
+            if clock := CLOCK.search(cell):
+                minute = parse_slowly(f"{cell[: clock.start(3)]}00{cell[clock.end() :]}")
+                moment = minute + timedelta(seconds=float(clock[3].replace(",", ".")))
+            else:
+                moment = parse_slowly(cell)
         zoned.add(moment.tzinfo is not None)
         if len(zoned) > 1:
             raise ValueError

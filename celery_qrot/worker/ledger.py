@@ -59,13 +59,15 @@ class Ledger:
         self._queue_waits, self._queue_waits_at = waits, time.monotonic() - age
 
     def on_received(self, sender: Any, request: Any, **_: Any) -> None:
-        if "qrot_task" not in vars(type(request)):
+        if not hasattr(request, "qrot_task"):
             self._watch(type(request), request.type)
             self._queue_of = queue_finder(sender)
         assert self._queue_of
         now, clock = time.monotonic(), time.time()
         queue = self._queue_of(request)
-        waited = self._time_in_broker(request, queue, now, clock)
+        waited = clock - (stamp.read(request.message.headers or {}) or 0)
+        if not 0 <= waited <= CLOCK_TOLERANCE:
+            waited = self._believable(waited, queue, now)
         if request.eta:
             waited = min(waited, clock - request.eta.timestamp())
         request.qrot_key, request.qrot_ready_at = (request.qrot_task, queue), now - waited
@@ -97,12 +99,12 @@ class Ledger:
                 merged[key].append(counts)
         return [_tally(key, pages) for key, pages in merged.items()]
 
-    def _time_in_broker(self, request: Any, queue: str, now: float, clock: float) -> float:
-        published_at = stamp.read(request.message.headers or {})
+    def _believable(self, waited: float, queue: str, now: float) -> float:
+        """A wait by the stamp, unless the stamp is missing or a bad clock's."""
         oldest = self._queue_waits.get(queue)
         possible = OLDEST_STAMP if oldest is None else oldest + now - self._queue_waits_at
-        if published_at and -CLOCK_TOLERANCE <= clock - published_at <= possible + CLOCK_TOLERANCE:
-            return max(0.0, clock - published_at)
+        if -CLOCK_TOLERANCE <= waited <= possible + CLOCK_TOLERANCE:
+            return max(0.0, waited)
         return oldest or 0.0
 
     def _start(self, request: Any, pid: Any, time_accepted: float) -> None:
@@ -123,13 +125,12 @@ class Ledger:
         if started_at is None:
             return
         seconds = max(0.0, time.monotonic() - started_at)
-        task, queue = key = request.qrot_key
         with self._lock:
-            totals = self._open[key].runs[bucket(seconds)]
+            totals = self._open[request.qrot_key].runs[bucket(seconds)]
             totals[0] += seconds
             totals[1] += 1
         if self.metrics:
-            self.metrics.finished(task, queue, seconds, outcome)
+            self.metrics.finished(*request.qrot_key, seconds, outcome)
 
     def _on_success(self, request: Any, result: Any, **_: Any) -> None:
         if not result[0]:  # Otherwise it failed, and Celery calls on_failure next.

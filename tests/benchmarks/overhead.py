@@ -2,13 +2,13 @@
 
 import os
 import statistics
+import time
 
 from celery import signals
 from redis import Redis
 
 from celery_qrot import stamp
 
-from ..servers import wait_for
 from ..site import WITHOUT_THE_APP, size_becomes
 from .stage import site_on_redis, timed
 
@@ -37,13 +37,18 @@ def deployment():
 
         def publish(side):
             signal = signals.before_task_publish
-            signal.connect(stamp.add, weak=False) if side == "ours" else signal.disconnect(stamp.add)
+            signal.connect(stamp.add, weak=False) if side == "ours" else signal.disconnect(
+                stamp.add
+            )
             client.delete(queue := f"for-{side}")
             return timed(lambda: [noop.apply_async(queue=queue) for _ in range(TASKS)])[0]
 
         def execute(side):
             client.copy(f"for-{side}", side)
-            return timed(lambda: wait_for(lambda: not client.llen(side), every=0.001))[0]
+            began = time.perf_counter()
+            while left := client.llen(side):
+                time.sleep(left * 0.0002)  # Seldom at first, and often near the end.
+            return time.perf_counter() - began
 
         publishing = cost(publish)
         workers = [
