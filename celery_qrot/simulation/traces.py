@@ -24,6 +24,7 @@ REQUIRED = ("enqueued_at", "task", "duration")
 # The rules and row counts that SQL clients print around a result.
 DECORATION = re.compile(r"[-+|=:\s,;]*|\(\d+ rows?( affected)?\)\s*|\d+ rows? in set.*\s*")
 CLOCK = re.compile(r"(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
+SECONDS = re.compile(r"(?<=\d:\d\d:)[0-5]\d([.,]\d+)?(?![\d:])")
 DAY_AND_MONTH = re.compile(r"(\d{1,2})[-/.](\d{1,2})[-/.]\d{2,4}\b")
 EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
@@ -177,9 +178,9 @@ def _times(column: Column) -> list[float]:
         except ValueError:
             if ":" not in cell:
                 raise
-            if clock := CLOCK.search(cell):
-                minute = parse_slowly(f"{cell[: clock.start(3)]}00{cell[clock.end() :]}")
-                moment = minute + timedelta(seconds=float(clock[3].replace(",", ".")))
+            if seconds := SECONDS.search(cell):
+                minute = parse_slowly(f"{cell[: seconds.start()]}00{cell[seconds.end() :]}")
+                moment = minute + timedelta(seconds=float(seconds[0].replace(",", ".")))
             else:
                 moment = parse_slowly(cell)
         zoned.add(moment.tzinfo is not None)
