@@ -4,7 +4,7 @@ import logging
 import time
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -14,6 +14,7 @@ from ..brokers import Broker
 from ..conf import config
 from ..history.status import DEFAULT_INTERVAL, Status, status_of
 from ..models import Pool
+from ..planning.backlog import Lane
 from ..planning.durations import Point
 from ..signals import decided
 from ..text import describe
@@ -104,7 +105,7 @@ class Controller:
         groups = group(self._config, survey.reports, self.archive.states, default, time.time())
         return [each for each in groups if self._only in (None, each.name)]
 
-    def _scene(self, survey: Survey, lanes: Sequence[Any]) -> Scene:
+    def _scene(self, survey: Survey, lanes: Sequence[Lane]) -> Scene:
         by_queue = defaultdict(list)
         for lane in lanes:
             by_queue[lane.queue].append(lane)
@@ -161,7 +162,7 @@ class Controller:
             self._send(turn, turn.finish, control, deadline)
         return {turn.group.name: turn for turn in turns}
 
-    def _send(self, turn: Turn, step: Any, *arguments: Any) -> None:
+    def _send(self, turn: Turn, step: Callable[..., None], *arguments: Any) -> None:
         try:
             if not self._dry_run:
                 step(*arguments)
@@ -170,14 +171,10 @@ class Controller:
 
     def _status(self, each: Group, turn: Turn | None, error: str) -> Status:
         if turn:
-            feed = self.archive.feed
-            return reporting.status_of_turn(
-                turn, self._dry_run, feed.cached.problem if feed else ""
-            )
-        state, target = (
-            self.archive.states[each.name],
-            min(map(self._config.target_for, each.queues)),
-        )
+            problem = self.archive.feed.cached.problem if self.archive.feed else ""
+            return reporting.status_of_turn(turn, self._dry_run, problem)
+        state = self.archive.states[each.name]
+        target = min(map(self._config.target_for, each.queues))
         return reporting.status_of_failure(state, error, target, self._interval_of(state))
 
     def _record(self, statuses: dict[str, Status], turns: dict[str, Turn], now: float) -> None:
@@ -188,9 +185,8 @@ class Controller:
             row = archive.rows.get(name, Pool())
             entries.append(reporting.record(row.pk, archive.states[name], status, turns.get(name)))
             if entries[-1].noteworthy:
-                logger.log(
-                    logging.WARNING if status.error else logging.INFO, "%s: %s", name, status.reason
-                )
+                level = logging.WARNING if status.error else logging.INFO
+                logger.log(level, "%s: %s", name, status.reason)
         if statuses:
             waiting = {task for turn in turns.values() for task in turn.seen.estimates}
             archive.save(entries, waiting, tidy, now)

@@ -65,11 +65,8 @@ def read_trace(path: Path) -> list[Job]:
         raise TraceError('The file is not UTF-8 text. Save it as "CSV UTF-8".') from None
     except (OSError, csv.Error) as error:
         raise TraceError(f"The file cannot be read: {error}.") from None
-    times, durations, tasks = (
-        _times(columns["enqueued_at"]),
-        _numbers(columns["duration"]),
-        columns["task"],
-    )
+    times, durations = _times(columns["enqueued_at"]), _numbers(columns["duration"])
+    tasks = columns["task"]
     for index, (duration, task) in enumerate(zip(durations, tasks.cells, strict=True)):
         if not 0 <= duration <= LONGEST_JOB:
             raise columns["duration"].error(index, "is not between 0 and 7 days, in seconds")

@@ -62,7 +62,8 @@ def megabytes():
     if connection.vendor == "sqlite":
         return Path(connection.settings_dict["NAME"]).stat().st_size / 1e6
     with connection.cursor() as cursor:
-        cursor.execute("analyze; select pg_database_size(current_database())")
+        cursor.execute("analyze")
+        cursor.execute("select pg_database_size(current_database())")
         return cursor.fetchone()[0] / 1e6
 
 

@@ -68,7 +68,7 @@ def main():
         ):
             print(f"Up to {longest:2} periods, {label}: {min(rates):.2f} to {max(rates):.2f}")
             axes.plot(rates, label=label, color=colour)
-        axes.set(title=f"Tasks of up to {longest} × the scrape period", xlabel="Scrape")
+        axes.set(title=f"Tasks of up to {longest * PERIOD:.0f} s", xlabel="Scrape, one a second")
     figure.axes[0].set_ylabel("Busy processes (really 10)")
     figure.axes[0].legend()
     figure.savefig(ROOT / "docs/images/tracer.png", dpi=90)
