@@ -8,6 +8,8 @@ from django.db import router, transaction
 from ..models import Decision, Pool, Sample
 from .status import Status
 
+KEPT = {field.name for field in Decision._meta.fields} & Status.model_fields.keys()
+
 
 class Record(NamedTuple):
     pool_id: int
@@ -31,9 +33,6 @@ def save(records: Sequence[Record]) -> None:
                 sample.pool_id = pool_id
                 samples.append(sample)
             if noteworthy:
-                shared = {
-                    field.name for field in Decision._meta.fields
-                } & Status.model_fields.keys()
-                decisions.append(Decision(pool_id=pool_id, **status.model_dump(include=shared)))
+                decisions.append(Decision(pool_id=pool_id, **status.model_dump(include=KEPT)))
         Sample.objects.bulk_create(samples)
         Decision.objects.bulk_create(decisions)

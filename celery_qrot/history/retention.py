@@ -28,7 +28,5 @@ def tidy_pool(pool_id: int, now: float, days: float) -> None:
 def tidy_rest(now: float, days: float) -> None:
     Pool.objects.filter(ticked_at__gt=0, ticked_at__lt=now - days * 86400).delete()
     # By count, not age: a monthly task's estimate must outlast the history.
-    surplus = list(
-        Task.objects.order_by("-seen_at").values_list("pk", flat=True)[MOST_TASKS:][:900]
-    )
-    Task.objects.filter(pk__in=surplus).delete()
+    surplus = Task.objects.order_by("-seen_at").values_list("pk", flat=True)[MOST_TASKS:]
+    Task.objects.filter(pk__in=list(surplus[:900])).delete()

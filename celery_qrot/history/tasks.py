@@ -47,12 +47,10 @@ def save(updates: Mapping[str, TaskUpdate], now: float) -> None:
                 seen_at=now,
             )
         )
-    names_conflict = connections[
-        router.db_for_write(Task)
-    ].features.supports_update_conflicts_with_target
+    features = connections[router.db_for_write(Task)].features
     Task.objects.bulk_create(
         rows,
         update_conflicts=True,
         update_fields=["points", "runs", "mean", "spread", "source", "worked", "seen_at"],
-        unique_fields=["key"] if names_conflict else None,
+        unique_fields=["key"] if features.supports_update_conflicts_with_target else None,
     )

@@ -92,10 +92,14 @@ def _wish(
 
     load = demand.load(commitments, line) + flow.prompt_slots
     can_run = math.ceil(in_hand + flow.jobs * (spec.interval + spec.startup))
-    pace = min(can_run, max(1, _pace(spec, load, flow, AIMED_WAIT)))
-    falling_behind = min(can_run, max(1, _pace(spec, load, flow, TOLERATED_WAIT))) > have
+
+    def pace_for(wait: float) -> int:
+        return min(can_run, max(1, _pace(spec, load, flow, wait)))
+
+    grow = urgent.slots > have or pace_for(TOLERATED_WAIT) > have
+    # A slot that is let go takes a start-up to get back, and the queue builds meanwhile.
+    pace = pace_for(AIMED_WAIT if grow else max(0.0, AIMED_WAIT - spec.startup / spec.target))
     least = max(urgent.slots, pace)
-    grow = urgent.slots > have or falling_behind
     if (
         not grow
         and have
