@@ -130,7 +130,8 @@ class Ledger:
             totals[0] += seconds
             totals[1] += 1
         if self.metrics:
-            self.metrics.finished(*request.qrot_key, seconds, outcome)
+            task, queue = request.qrot_key
+            self.metrics.finished(task, queue, seconds, outcome)
 
     def _on_success(self, request: Any, result: Any, **_: Any) -> None:
         if not result[0]:  # Otherwise it failed, and Celery calls on_failure next.
