@@ -68,7 +68,9 @@ class PreforkResizer(Resizer):
     def _retire_surplus(self, size: int) -> None:
         pool = self.pool
         self._dismissed.intersection_update(pool._pool)
-        self._retiring.intersection_update(pool._pool)
+        # Celery may close a dead child's pipe, and reuse its number, before it drops the child.
+        reachable = set(pool._fileno_to_inq.values()).intersection(pool._pool)
+        self._retiring &= reachable
         busy_since = {
             child: job._time_accepted or float("inf")
             for job in pool._cache.values()
@@ -77,7 +79,7 @@ class PreforkResizer(Resizer):
         }
         # Idle children go first, then the latest to have started: old jobs tend to last.
         candidates = sorted(
-            set(pool._fileno_to_inq.values()).intersection(pool._pool) - self._dismissed,
+            reachable - self._dismissed,
             key=lambda c: (c in busy_since, c not in self._retiring, -busy_since.get(c, 0)),
         )
         surplus = max(0, len(pool._pool) - len(self._dismissed) - size)
