@@ -48,6 +48,7 @@ class PreforkResizer(Resizer):
         "_all_inqueues",
         "_busy_workers",
         "_fileno_to_inq",
+        "outbound_buffer",
     )
 
     def __init__(self, worker: Any) -> None:
@@ -71,9 +72,11 @@ class PreforkResizer(Resizer):
         # Celery may close a dead child's pipe, and reuse its number, before it drops the child.
         reachable = set(pool._fileno_to_inq.values()).intersection(pool._pool)
         self._retiring &= reachable
+        # A job put back by a dead child names whichever new child got that child's pipe.
+        unsent = set(pool.outbound_buffer)
         busy_since = {
             child: job._time_accepted or float("inf")
-            for job in pool._cache.values()
+            for job in set(pool._cache.values()) - unsent
             for child in (job._write_to, job._scheduled_for)
             if child
         }
@@ -110,6 +113,8 @@ class PreforkResizer(Resizer):
             finally:
                 if not already_frozen:
                     gc.unfreeze()
+        elif self._dismissed:
+            pool.maintain_pool()  # Celery can miss an exit for seconds, and that delays regrowing.
 
     def _admit(self, size: int) -> None:
         """Let as many jobs into the pool as it has slots. Celery's own count drifts."""
