@@ -35,7 +35,8 @@ def test_shrinks_under_a_stream_of_short_tasks_lose_and_repeat_none(deploy, late
         resize(site, size)
         site.send(rng.randint(1, 10), 0.01)
         wait_for(lambda: len(worker.children()) <= size, every=0.01)  # noqa: B023
-    site.finish()
+    resize(site, 6)  # Recycling is slow enough to leave a backlog.
+    site.finish(120 + SHRINKS)
     assert "ERROR" not in worker.output
 
 
