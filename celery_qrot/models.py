@@ -84,7 +84,9 @@ class Decision(models.Model):
 class Task(models.Model):
     key = models.CharField(max_length=32, unique=True)
     name = models.CharField(max_length=255)
-    points = models.JSONField(default=list)  # The recorded histogram.
+    # The recorded histogram, as JSON. A JSONField's system check would make workers need the
+    # database in order to start.
+    points = models.TextField(default="[]")
     runs = models.BigIntegerField(default=0)
     mean = models.FloatField()  # Of the estimate in use, which may come from another source.
     spread = models.FloatField()

@@ -1,5 +1,6 @@
 """Stored estimates."""
 
+import json
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -24,7 +25,9 @@ def recent_work(worked: float, seen_at: float, now: float) -> float:
 
 def load() -> dict[str, Estimate]:
     rows = Task.objects.filter(runs__gt=0).order_by("seen_at").values_list("name", "points", "runs")
-    return {name: Estimate(tuple(map(tuple, points)), runs) for name, points, runs in rows}
+    return {
+        name: Estimate(tuple(map(tuple, json.loads(points))), runs) for name, points, runs in rows
+    }
 
 
 def save(updates: Mapping[str, TaskUpdate], now: float) -> None:
@@ -38,7 +41,7 @@ def save(updates: Mapping[str, TaskUpdate], now: float) -> None:
             Task(
                 key=key,
                 name=name,
-                points=recorded.points,
+                points=json.dumps(recorded.points),
                 runs=recorded.runs,
                 mean=in_use.mean,
                 spread=in_use.spread,

@@ -57,7 +57,7 @@ class Migration(migrations.Migration):
                 ),
                 ("key", models.CharField(max_length=32, unique=True)),
                 ("name", models.CharField(max_length=255)),
-                ("points", models.JSONField(default=list)),
+                ("points", models.TextField(default="[]")),
                 ("runs", models.BigIntegerField(default=0)),
                 ("mean", models.FloatField()),
                 ("spread", models.FloatField()),

@@ -1,6 +1,8 @@
 """Fits the plugin into a starting worker, or leaves the worker as stock."""
 
+import gc
 import logging
+import os
 from typing import Any
 
 from celery import bootsteps, concurrency, signals
@@ -32,6 +34,10 @@ def _install(worker: Any, conf: Config) -> None:
     from .autoscaler import RECONCILE_EVERY, SteerableAutoscaler
     from .pools import resizer_class
 
+    if worker.options.get("beat"):
+        # Embedded beat closes the files that it inherits and reuses their numbers. Collecting
+        # inherited garbage would close them again, under beat or under the tick.
+        os.register_at_fork(after_in_child=gc.freeze)
     pool_type = concurrency.get_implementation(worker.pool_cls).__module__.rpartition(".")[2]
     resizer = resizer_class(pool_type, worker.use_eventloop)
     own_range = worker.options.get("autoscale")

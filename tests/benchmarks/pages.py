@@ -45,7 +45,7 @@ def fill():
         Task(
             key=n,
             name=n,
-            points=[[0.123456789] * 2] * 10,
+            points=str([[0.123456789] * 2] * 10),
             mean=1,
             spread=1,
             source="recorded",

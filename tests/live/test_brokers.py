@@ -1,5 +1,6 @@
 """One contract for every reader, on the real server."""
 
+import gc
 import subprocess
 import time
 import uuid
@@ -162,5 +163,6 @@ def test_a_broker_that_keeps_failing_leaves_no_files_open(redis, monkeypatch):
         redis.process.kill()
         broker.close(politely=False)
         redis.start()
+        gc.collect()
         open_files.append(psutil.Process().num_fds())
     assert open_files[-1] <= open_files[0]

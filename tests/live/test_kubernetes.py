@@ -177,5 +177,6 @@ def test_a_tick_wakes_a_deployment(cluster, workload, deploy):
     pool = {"SCALER": scaler, "MAX_CONCURRENCY": 12, "REPLICA_CONCURRENCY": 4}
     site = deploy({"POOLS": {"main": pool}})
     site.send(500, 1)
-    assert site.tick()["main"]["reason"].startswith("0 → 12")
+    site.beat()
+    site.until(lambda status: status["replicas"] == 3, "main")
     assert len(cluster.pods(3)) == 3
