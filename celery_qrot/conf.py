@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+from collections.abc import Iterable
 from datetime import timedelta
 from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple
@@ -173,6 +174,9 @@ class Config(Section):
             if queue in pool.queues
         )
         return min(targets, default=self.target_wait)
+
+    def tightest_target(self, queues: Iterable[str]) -> float:
+        return min(map(self.target_for, queues))
 
 
 class Problem(NamedTuple):

@@ -91,7 +91,7 @@ def _ticks(app: Any) -> Findings:
     if not pools:
         yield fault("No tick has run yet.", start)
     for pool, status in pools:
-        last = f"Pool {pool.name} last ticked {span(max(0, round(now - status.at)))} ago."
+        last = f"Pool {pool.name} last ticked {span(status.age(now))} ago."
         yield fault(last, start) if status.state == "stale" else ok(last)
         yield from _bounds(pool, status, now)
 

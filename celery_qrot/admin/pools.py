@@ -22,7 +22,7 @@ class PoolAdmin(ReadOnlyAdmin):
         context = {
             "title": "Pools",
             "problems": problems,
-            "rows": [(pool, status, max(0, round(now - status.at))) for pool, status in statuses],
+            "rows": [(pool, status, status.age(now)) for pool, status in statuses],
             "ticked": any(status.at for _, status in statuses),
             "notices": sorted({status.notice for _, status in statuses} - {""}),
         }
@@ -54,7 +54,7 @@ class PoolAdmin(ReadOnlyAdmin):
             "title": pool.name,
             "pool": pool,
             "status": status,
-            "age": max(0, round(now - status.at)),
+            "age": status.age(now),
             "pin": pin_in_force(pool, now),
             "form": form if may_control else None,
             "ranges": RANGES,

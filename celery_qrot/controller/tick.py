@@ -174,7 +174,7 @@ class Controller:
             problem = self.archive.feed.cached.problem if self.archive.feed else ""
             return reporting.status_of_turn(turn, self._dry_run, problem)
         state = self.archive.states[each.name]
-        target = min(map(self._config.target_for, each.queues))
+        target = self._config.tightest_target(each.queues)
         return reporting.status_of_failure(state, error, target, self._interval_of(state))
 
     def _record(self, statuses: dict[str, Status], turns: dict[str, Turn], now: float) -> None:

@@ -80,7 +80,7 @@ class Turn:
         self.capacity = capacity = replace(capacity, missing=missing)
         self.seen = observe(scene, group, state, capacity)
         least, most, override, why = bounds_now(group.settings, capacity, self.row, app, scene.now)
-        target = min(map(scene.config.target_for, group.queues))
+        target = scene.config.tightest_target(group.queues)
         self.spec = Spec(target, least, most, interval, capacity.startup, capacity.step)
         decision, state.planner = decide(self.spec, self.seen, state.planner)
 

@@ -63,6 +63,10 @@ class Status(BaseModel):
     workers: list[WorkerStatus] = []
     backlog: list[BacklogPart] = []
 
+    def age(self, now: float) -> int:
+        """Whole seconds, and never negative: another host's clock may have written `at`."""
+        return max(0, round(now - self.at))
+
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
 

@@ -59,7 +59,7 @@ class Printing(BaseCommand):
                     s.current if s.current == s.desired else f"{s.current} → {s.desired}",
                     f"{s.queued:,} ({span(s.backlog_seconds)})",
                     f"{span(s.oldest_wait)} / {span(s.target)}",
-                    f"{span(max(0, round(time.time() - s.at)))} ago" if s.at else "never",
+                    f"{span(s.age(time.time()))} ago" if s.at else "never",
                     s.reason,
                 )
                 for name, s in statuses.items()

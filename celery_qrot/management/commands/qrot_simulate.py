@@ -110,7 +110,7 @@ def _settings(pool: str | None, row: Pool | None, jobs: list[Job]) -> Setup:
     if own := conf.pools.get(pool or ""):
         setup = replace(
             setup,
-            target=min(map(conf.target_for, own.queues)),
+            target=conf.tightest_target(own.queues),
             minimum=max(1, own.min_concurrency),
             maximum=own.max_concurrency or setup.maximum,
         )
