@@ -6,9 +6,10 @@ from concurrent.futures import Future, wait
 from threading import Thread
 from typing import Any, TypeVar
 
-from django.db import connections
-
 T = TypeVar("T")
+
+# Run as each thread ends. Django adds one, because it opens connections for each thread.
+tidy_ups: set[Callable[[], object]] = set()
 
 
 class Background:
@@ -28,15 +29,26 @@ class Background:
             future.set_exception(TimeoutError("an earlier call has not returned"))
         else:
             self._last = future
-            Thread(target=_run, args=(call, future), name=f"qrot-{self._name}", daemon=True).start()
+            Thread(
+                target=_run_and_tidy, args=(call, future), name=f"qrot-{self._name}", daemon=True
+            ).start()
         return future
 
     def call(self, call: Callable[[], T], seconds: float) -> T:
         return result_by(self.start(call), time.monotonic() + seconds)
 
 
+class Inline(Background):
+    """The same calls on the caller's thread, for what cannot hang."""
+
+    def start(self, call: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+        _run(call, future)
+        return future
+
+
 def result_by(future: Future[T], deadline: float) -> T:
-    if not wait([future], max(0.0, deadline - time.monotonic())).done:
+    if not future.done() and not wait([future], max(0.0, deadline - time.monotonic())).done:
         raise TimeoutError("no answer in time")
     return future.result()
 
@@ -46,5 +58,9 @@ def _run(call: Callable[[], T], future: Future[T]) -> None:
         future.set_result(call())
     except Exception as error:
         future.set_exception(error)
-    finally:
-        connections.close_all()  # Django opens them for each thread.
+
+
+def _run_and_tidy(call: Callable[[], T], future: Future[T]) -> None:
+    _run(call, future)
+    for tidy_up in tidy_ups:
+        tidy_up()

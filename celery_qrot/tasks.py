@@ -5,7 +5,7 @@ import logging
 from contextlib import closing
 from typing import Any
 
-from celery import Task, shared_task, signals
+from celery import Task, shared_task
 
 from .background import Background
 
@@ -31,17 +31,20 @@ class TickInBeat(Task):
 
 @shared_task(name="celery_qrot.scale", base=TickInBeat, bind=True, ignore_result=True)
 def scale(self: Task) -> None:
-    from .controller import Controller
+    if getattr(self.app, "qrot_standalone", False):
+        raise RuntimeError("The tick runs inside beat, or as `celery qrot scale`; not in a worker.")
+    from .django.controller import controller_for
 
-    with closing(Controller(self.app, once=True)) as controller:
+    with closing(controller_for(self.app, once=True)) as controller:
         controller.tick()
 
 
-@signals.beat_init.connect
-def _on_beat_init(sender: Any, **_: Any) -> None:
-    from .controller import Controller
+def tick_in_beat(beat: Any) -> None:
+    from .django.checks import refuse_bad_settings
+    from .django.controller import controller_for
 
-    TickInBeat.controller = Controller(sender.app)
+    refuse_bad_settings()
+    TickInBeat.controller = controller_for(beat.app, beat=beat)
     atexit.register(_hand_over)
 
 

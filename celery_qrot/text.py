@@ -31,7 +31,8 @@ def describe(error: BaseException, secrets: Iterable[str] = ()) -> str:
 
 
 def span(seconds: float) -> str:
-    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:,.0f} {unit}"
+    """At least two significant digits, so that times which differ also read differently."""
+    for unit, length, least in (("d", 86400, 2), ("h", 3600, 2), ("min", 60, 10)):
+        if (amount := seconds / length) >= least:
+            return f"{amount:,.0f} {unit}" if amount >= 10 else f"{amount:.2g} {unit}"
     return f"{seconds:.0f} s" if seconds >= 10 else f"{round(seconds, 3):.2g} s"

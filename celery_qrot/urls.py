@@ -1,6 +1,6 @@
 from django.urls import path
 
-from .views import pool_metrics
+from .django.views import pool_metrics
 
 app_name = "celery_qrot"
 urlpatterns = [path("metrics", pool_metrics, name="metrics")]

@@ -101,7 +101,7 @@ def running(arguments: list[str], log: Path, ready: str) -> Iterator[None]:
 def send_load(seconds: int) -> None:
     from shop import tasks
 
-    from celery_qrot.models import Decision
+    from celery_qrot.django.models import Decision
 
     sent = shown = second = 0
     began = time.monotonic()
@@ -123,7 +123,7 @@ def send_load(seconds: int) -> None:
 
 
 def totals() -> dict[str, float]:
-    from celery_qrot.models import Sample
+    from celery_qrot.django.models import Sample
 
     names = ("started", "late", "slot_seconds", "seconds")
     return Sample.objects.aggregate(**{name: Sum(name, default=0) for name in names})

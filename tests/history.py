@@ -2,8 +2,8 @@
 
 import time
 
-from celery_qrot.history.status import Status
-from celery_qrot.models import Decision, Pool, Sample
+from celery_qrot.recording.status import Status
+from celery_qrot.django.models import Decision, Pool, Sample
 from celery_qrot.text import digest
 
 
@@ -17,7 +17,14 @@ def pool(name="main", **status):
 
 def sample(pool, at, seconds=5, **fields):
     levels = {"size": 4, "busy": 3, "minimum": 1, "maximum": 20, "queued": 9, "backlog": 6}
-    rates = {"slot_seconds": 4, "worked": 3, "arrived": 2, "arrived_work": 3, "started": 2}
+    rates = {
+        "slot_seconds": 4,
+        "saved_seconds": 16,
+        "worked": 3,
+        "arrived": 2,
+        "arrived_work": 3,
+        "started": 2,
+    }
     totals = {name: rate * seconds for name, rate in rates.items()}
     fields = {**levels, **totals, "wait": 3, "target": 30, "late": 0, **fields}
     return Sample(pool=pool, at=int(at), seconds=seconds, **fields)

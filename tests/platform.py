@@ -40,7 +40,8 @@ class Faulty(ReplicaScaler):
 class Platform:
     """Starts workers after a delay, and stops them with SIGKILL: no grace hides a mistake."""
 
-    def __init__(self, site, path, options, count=0, delay=1.0):
+    def __init__(self, site, path, options, count=0, delay=1.0, node=None):
+        self._node = node
         self.replicas, self.peak = {}, 0
         self._site, self._path, self._options, self._delay = site, path, options, delay
         self._stopped = threading.Event()
@@ -69,6 +70,11 @@ class Platform:
             while due and due[0] <= time.monotonic():
                 name, _ = next(names), due.pop(0)
                 self.replicas[name] = self._site.worker(
-                    *self._options, name=name, wait=False, env={"QROT_REPLICA": name}
+                    *self._options, name=self._node or name, wait=False, env={"QROT_REPLICA": name}
                 )
             self.peak = max(self.peak, len(self.replicas))
+
+
+class ReadReplica:
+    def db_for_read(self, model, **hints):
+        return "replica"

@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -138,6 +139,45 @@ class Redis:
         self.process.kill()
 
 
+class Proxy:
+    """A network that adds `delay` to each round trip, and can drop connections without a word."""
+
+    def __init__(self, target, delay=0.0):
+        self.port, self._target, self._delay = free_port(), target, delay
+        self._listener = socket.create_server(("127.0.0.1", self.port))
+        self._sockets, self._dropped = [self._listener], set()
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def drop_silently(self):
+        self._dropped.update(self._sockets)
+
+    def _accept(self):
+        with suppress(OSError):
+            while near := self._listener.accept()[0]:
+                far = socket.create_connection(("127.0.0.1", self._target))
+                self._sockets += [near, far]
+                for route in ((near, far, self._delay), (far, near, 0)):
+                    route[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    threading.Thread(target=self._copy, args=route, daemon=True).start()
+
+    def _copy(self, source, sink, delay):
+        with suppress(OSError):
+            while (data := source.recv(1 << 20)) and source not in self._dropped:
+                time.sleep(delay)
+                sink.sendall(data)
+            if source not in self._dropped:
+                sink.shutdown(socket.SHUT_RDWR)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for each in self._sockets:
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+            each.close()
+
+
 @contextmanager
 def sentinel(folder, master):
     port, config = free_port(), Path(folder) / "sentinel.conf"
@@ -149,6 +189,10 @@ def sentinel(folder, master):
     with Process([program("redis-server"), config, "--sentinel"], f"{config}.log") as process:
         process.until(lambda: listening(port))
         yield port
+
+
+class RabbitUrl(str):
+    """With the server's `port`, and `ctl` to run rabbitmqctl."""
 
 
 @contextmanager
@@ -177,7 +221,13 @@ def rabbitmq(folder, major):
         Process([binary], folder / "server.log", env) as server,
     ):
         server.until(lambda: listening(port), 180)
-        yield f"amqp://guest:guest@127.0.0.1:{port}//"
+        control = [Path(binary).with_name("rabbitmqctl"), "-n", env["RABBITMQ_NODENAME"]]
+        url = RabbitUrl(f"amqp://guest:guest@127.0.0.1:{port}//")
+        url.port = port
+        url.ctl = lambda *words: subprocess.run(
+            [*control, *words], env={**os.environ, **env}, check=True, capture_output=True
+        )
+        yield url
 
 
 @contextmanager

@@ -70,6 +70,11 @@ class Site(ExitStack):
             "TEST_SETTINGS": json.dumps({**self.settings, **settings}),
         }
 
+    def customised(self, code):
+        """The environment for a process that runs this code first."""
+        (self.folder / "sitecustomize.py").write_text(code)
+        return {"PYTHONPATH": f"{self.folder}:{ROOT}"}
+
     def start(self, label, *command, env=None, prefix=(), **settings):
         log = self.folder / f"{label}-{uuid.uuid4().hex[:4]}.log"
         env = {**self.env(**settings), **(env or {})}
@@ -133,6 +138,24 @@ class Site(ExitStack):
             float(event[1]) > target for event in self.events("start") if event[0] in ids
         ) / len(ids)
 
+    def waits(self, ids=None):
+        ids = set(ids or self.sent)
+        return sorted(float(event[1]) for event in self.events("start") if event[0] in ids)
+
+    def running(self):
+        return len(self.events("start")) - len(self.events("end"))
+
+    def steered(self, *options, **more):
+        """A worker and beat, once the worker has shrunk to rest."""
+        self.beat()
+        worker = self.worker(*options, **more)
+        self.until(lambda status: status["workers"] and status["current"] == 1)
+        return worker
+
+    def grant(self, allowance, floor=1, lease=600):
+        arguments = {"max": allowance, "min": floor, "lease": lease, "owner": "test"}
+        assert self.app.control.broadcast("autoscale", arguments, reply=True, limit=1, timeout=30)
+
     def query(self, sql, *parameters):
         with closing(sqlite3.connect(self.database, timeout=30)) as database, database:
             return database.execute(sql, parameters).fetchall()
@@ -161,6 +184,12 @@ class Site(ExitStack):
         sql = "update celery_qrot_pool set pinned_size = ?, pinned_until = ? where name = ?"
         self.query(sql, size, time.time() + 3600 if size else 0, pool)
 
+    def pause(self, pool="celery"):
+        self.query("update celery_qrot_pool set paused = true where name = ?", pool)
+
+    def report(self, pool="celery"):
+        return json.loads(self.manage("qrot_report", "--json", check=True).stdout)["pools"][pool]
+
     def stats(self, name="w"):
         with self.app.connection() as fresh:
             inspect = self.app.control.inspect([f"{name}@test"], timeout=5, connection=fresh)
@@ -170,3 +199,9 @@ class Site(ExitStack):
 def size_becomes(worker, size, seconds=60):
     """By the process table, not by anything that the worker says."""
     wait_for(lambda: len(worker.children()) == size, seconds)
+
+
+def peak_size(workers, until, seconds=120):
+    sizes = [0]
+    wait_for(lambda: sizes.append(sum(len(w.children()) for w in workers)) or until(), seconds)
+    return max(sizes)

@@ -8,25 +8,40 @@ sends the same messages and keeps one reply queue.
 import re
 import time
 import uuid
-from collections.abc import Callable, Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-from kombu import Consumer, Producer, Queue
+from kombu import Producer, Queue
 
-PATIENCE = 1.0
+from .link import Link
+from .replies import Replies, replies_class
+
+REPLY_TIMEOUT = 1.0
 LINGER = 0.03  # For workers that we do not know of yet.
 REPLY_QUEUE_EXPIRES = 600
 
 
-class Control:
-    def __init__(self, app: Any, connect: Callable[[], Any]) -> None:
-        self._app = app
-        self._connect = connect
-        self._key = f"qrot-{uuid.uuid4().hex[:12]}"
-        self._consumer: Any = None
-        self._inbox: list[tuple[str, dict[str, Any]]] = []
-        self._stragglers: set[str] = set()
+class Command(NamedTuple):
+    name: str
+    arguments: Mapping[str, Any]
+    nodes: Collection[str]
+
+
+def has_control(app: Any, connection: Any) -> bool:
+    return (
+        app.conf.worker_enable_remote_control
+        and connection.transport.driver_type != "sqs"
+        and connection.supports_exchange_type("fanout")
+    )
+
+
+class Control(Link):
+    def __init__(self, app: Any) -> None:
+        super().__init__(app)
+        self._key = _new_key()
+        self._replies: Replies | None = None
 
     def ask(
         self,
@@ -36,80 +51,77 @@ class Control:
         ignored: Collection[str] = (),
     ) -> list[tuple[str, Any]]:
         """Each worker's name and reply. Returns as soon as the expected workers have answered."""
-        connection, first = self._connect(), self._consumer is None
-        self._listen(connection)
-        ticket = uuid.uuid4().hex
-        request = {
-            "ticket": ticket,
-            "reply_to": {"exchange": self._mailbox.reply_exchange.name, "routing_key": self._key},
-        }
+        anyone = self._replies is None
+        inbox, ticket = self._listen(), uuid.uuid4().hex
+        reply_to = {"exchange": self._mailbox.reply_exchange.name, "routing_key": self._key}
+        request = {"ticket": ticket, "reply_to": reply_to}
         if ignored:
             request |= {"matcher": "pcre", "pattern": f"(?!({'|'.join(map(re.escape, ignored))})$)"}
         self._publish(command, arguments, request)
 
-        polled = not connection.transport.implements.asynchronous
-        poll = (connection.transport.polling_interval or 0) if polled else 0
-        deadline = time.monotonic() + PATIENCE + poll
-        awaited, self._stragglers = {*expected, *self._stragglers} - {*ignored}, set()
+        awaited = Counter(name for name in expected if name not in ignored)
         replies: list[tuple[str, Any]] = []
-        while (left := deadline - time.monotonic()) > 0:
-            try:
-                connection.drain_events(
-                    timeout=left if awaited or first else min(left, LINGER + poll)
-                )
-            except TimeoutError:
+        answered: set[str] = set()
+        deadline = time.monotonic() + REPLY_TIMEOUT + inbox.delay
+        last_call = deadline + 2 * REPLY_TIMEOUT
+        while time.monotonic() < last_call:
+            # Past the deadline, go on only while replies keep coming.
+            left = deadline - time.monotonic() if awaited or anyone else 0.0
+            if not (batch := inbox.take(max(left, LINGER + inbox.delay))):
                 break
-            while self._inbox:
-                answered, reply = self._inbox.pop()
-                if answered == ticket:
-                    replies += reply.items()
-                    awaited -= set(reply)
-                else:
-                    self._stragglers.update(reply)
-                    awaited |= set(reply) - {name for name, _ in replies}
+            for answers, body in batch:
+                for name, reply in body.items():
+                    if answers == ticket:
+                        replies.append((name, reply))
+                        answered.add(name)
+                        awaited[name] -= 1
+                    elif name not in answered and name not in ignored:
+                        awaited[name] = max(1, awaited[name])  # Too late last time, but alive.
+                    if awaited[name] <= 0:
+                        del awaited[name]
         return replies
 
-    def tell(self, command: str, arguments: Mapping[str, Any], workers: Collection[str]) -> None:
-        if workers:  # No destination would mean every worker.
-            self._publish(command, arguments, {"destination": sorted(workers)})
+    def tell(self, command: Command) -> None:
+        if command.nodes:  # No destination would mean every worker.
+            self._publish(command.name, command.arguments, {"destination": sorted(command.nodes)})
 
-    def close(self, politely: bool) -> None:
-        consumer, self._consumer = self._consumer, None
-        if consumer and politely:
+    def close(self, politely: bool = True) -> None:
+        inbox, self._replies = self._replies, None
+        if inbox and politely:
             with suppress(Exception):
-                consumer.cancel()
-            consumer.queues[0].delete()
+                inbox.delete()
+        if self.connected and self._connection.transport.driver_type == "amqp":
+            self._key = _new_key()  # A connection that died unnoticed still owns the old queue.
+        super().close(politely)
 
     @property
     def _mailbox(self) -> Any:
-        return self._app.control.mailbox
+        return self.app.control.mailbox
 
-    def _listen(self, connection: Any) -> None:
-        if self._consumer:
-            self._consumer.declare()  # Renews the queue's expiry.
-            return
-        exchange = self._mailbox.reply_exchange
-        queue = Queue(
-            f"{self._key}.{exchange.name}",
-            exchange,
-            routing_key=self._key,
-            durable=False,
-            exclusive=True,
-            auto_delete=True,
-            expires=REPLY_QUEUE_EXPIRES,
-        )
-        self._consumer = Consumer(
-            connection.channel(),
-            [queue],
-            no_ack=True,
-            accept=self._mailbox.accept,
-            callbacks=[lambda body, message: self._inbox.append((message.headers["ticket"], body))],
-        )
-        self._consumer.consume()
+    def _listen(self) -> Replies:
+        if not self._replies:
+            exchange = self._mailbox.reply_exchange
+            queue = Queue(
+                f"{self._key}.{exchange.name}",
+                exchange,
+                routing_key=self._key,
+                durable=False,
+                exclusive=True,
+                auto_delete=True,
+                expires=REPLY_QUEUE_EXPIRES,
+            )
+            kind = replies_class(self.connection)
+            self._replies = kind(self.connection, queue, self._mailbox.accept)
+        self._replies.queue.declare()  # Renews its expiry.
+        return self._replies
 
     def _publish(self, command: str, arguments: Mapping[str, Any], more: Mapping[str, Any]) -> None:
-        Producer(self._connect().default_channel, self._mailbox.exchange).publish(
+        Producer(self.connection.default_channel, self._mailbox.exchange).publish(
             {"method": command, "arguments": dict(arguments), "destination": None, **more},
             serializer=self._mailbox.serializer,
             headers={"clock": 0, "expires": 0},
         )
+
+
+def _new_key() -> str:
+    return f"qrot-{uuid.uuid4().hex[:12]}"

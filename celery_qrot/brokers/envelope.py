@@ -16,17 +16,26 @@ LARGEST_BODY = 100_000
 def parse(raw: bytes) -> Message:
     """Whatever cannot be understood counts as one task of unknown kind and age."""
     try:
-        envelope = from_json(raw, cache_strings="keys")
+        return read(from_json(raw, cache_strings="keys"))
+    except ValueError:
+        return Message()
+
+
+def read(envelope: Any) -> Message:
+    try:
         headers = facts = envelope["headers"] or {}
         if "task" not in headers:  # Protocol 1 keeps them in the body.
-            readable = envelope["content-type"] == "application/json" and len(raw) < LARGEST_BODY
-            readable = readable and "compression" not in headers
+            readable = (
+                envelope["content-type"] == "application/json" and "compression" not in headers
+            )
+            readable = readable and len(envelope["body"]) < LARGEST_BODY
             facts = from_json(base64.b64decode(envelope["body"])) if readable else {}
         return Message(
             printable(facts.get("task", "")),
             stamp.read(headers),
             _timestamp(facts.get("eta")),
             _timestamp(facts.get("expires")),
+            stamp.was_returned(headers, {}),
         )
     except (ValueError, TypeError, KeyError, AttributeError):
         return Message()

@@ -1,13 +1,18 @@
 """Redis and Valkey: a queue is one list for each priority, with its oldest message last."""
 
+import random
 import time
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import islice
 from math import ceil
 from typing import Any
 
-from redis import Redis
+from pydantic_core import from_json
+from redis import Redis, ResponseError
 
 from ..planning.backlog import READ_WHOLE, Lane, Message
 from . import envelope
@@ -17,8 +22,11 @@ from .generic import Reader
 MOST_SECONDS = 0.4
 MOST_BYTES = 24_000_000
 MOST_CARRIED = 8000  # Sampled messages that earlier ticks hand on.
+MOST_SECONDS_COLD = 1.0  # For long lists that nothing is known of yet.
+MOST_ABANDONED = 1000
 # For one list.
 MOST_SECONDS_SAMPLING = 0.08
+COLD_WINDOWS = 4000
 MOST_PUSHES_COUNTED = 100_000
 LARGEST_BOOKMARK = 64_000
 LARGEST_BATCH = 32  # Messages in one round trip, so that neither Redis nor memory is tied up.
@@ -31,8 +39,10 @@ class Progress:
 
     length: int = 0
     newest: bytes | None = None
+    sampled: bool = False  # Thoroughly, once.
     sample: dict[int, Message] = field(default_factory=dict)
-    windows_read: int = 0
+    # It starts anywhere, so that each run from cron reads other windows.
+    windows_read: int = field(default_factory=lambda: random.randrange(1_000_000))
 
 
 class RedisReader(Reader):
@@ -41,6 +51,7 @@ class RedisReader(Reader):
         # kombu's own client adds the key prefix to only some commands.
         self._client = Redis(connection_pool=self.channel.pool)
         self._progress: dict[str, Progress] = {}
+        self._has_lpos = True
 
     @staticmethod
     def time_limits(connection: Any, seconds: float) -> dict[str, Any]:
@@ -67,33 +78,67 @@ class RedisReader(Reader):
             lanes.append(Lane(queue, progress.length, priority, taken, dict(progress.sample)))
         return lanes
 
-    def _catch_up(self, key: str, progress: Progress, share: float) -> int:
+    def abandoned(self, queues: Collection[str]) -> dict[str, list[Message]]:
+        channel, found = self.channel, defaultdict(list)
+        prefix, allowance = channel.global_keyprefix, MOST_BYTES
+        index: Any = self._client.zrange(
+            prefix + channel.unacked_index_key, 0, MOST_ABANDONED - 1, withscores=True
+        )
+        queues_for = cache(lambda *route: set(channel._lookup(*route)) & set(queues))
+        while index and allowance > 0:
+            batch, index = dict(index[:LARGEST_BATCH]), index[LARGEST_BATCH:]
+            stored: Any = self._client.hmget(prefix + channel.unacked_key, list(batch))
+            for taken_at, raw in zip(batch.values(), stored, strict=True):
+                allowance -= len(raw or b"")
+                with suppress(ValueError, TypeError):
+                    payload, *route = from_json(raw)
+                    message = envelope.read(payload)
+                    due = max(taken_at + channel.visibility_timeout, message.eta or 0)
+                    for queue in queues_for(*route):
+                        found[queue].append(message._replace(eta=due))
+        return found
+
+    def _catch_up(self, key: str, progress: Progress, share: float) -> int | None:
         """Count the messages taken since the last tick, by where its newest one now stands."""
         pipeline: Any = self._client.pipeline()
         pipeline.llen(key).lindex(key, 0)
-        if progress.newest:
+        if progress.newest and self._has_lpos:
             pipeline.lpos(key, progress.newest, maxlen=MOST_PUSHES_COUNTED)
-        length, newest, *found = pipeline.execute(raise_on_error=False)
-        taken, carried = 0, {}
+        try:
+            length, newest, *found = pipeline.execute(raise_on_error=False)
+        except ResponseError:
+            if not (progress.newest and self._has_lpos):
+                raise
+            self._has_lpos = False  # Redis before 6.0.6, or an ACL.
+            return self._catch_up(key, progress, share)
+        taken: int | None = None
+        carried = {}
         if found == [None] and length <= MOST_PUSHES_COUNTED:
             taken = progress.length
         elif found and isinstance(found[0], int):
-            taken = progress.length + found[0] - length
+            taken = gone = max(0, progress.length + found[0] - length)
             if length > READ_WHOLE:
                 latest = list(progress.sample.items())[-ceil(MOST_CARRIED * share) :]
-                carried = {at - taken: each for at, each in latest if 0 <= at - taken < length}
+                carried = {at - gone: each for at, each in latest if 0 <= at - gone < length}
         progress.length, progress.sample = length, carried
         progress.newest = newest if newest and len(newest) < LARGEST_BOOKMARK else None
         if newest:
             progress.sample[length - 1] = envelope.parse(newest)
-        return max(0, taken)
+        return taken
 
     def _sample(self, key: str, progress: Progress, share: float) -> None:
         """Read pairs of messages until the list or the budget runs out."""
-        seconds = MOST_SECONDS if progress.length <= READ_WHOLE else MOST_SECONDS_SAMPLING
-        deadline = time.monotonic() + min(seconds, MOST_SECONDS * share)
+        seconds, count = MOST_SECONDS * share, READ_WHOLE
+        if progress.length > 10 * READ_WHOLE and not progress.sampled:
+            seconds, count = MOST_SECONDS_COLD * share, COLD_WINDOWS
+        elif progress.length > READ_WHOLE:
+            seconds = min(seconds, MOST_SECONDS_SAMPLING)
+        deadline, progress.sampled = (
+            time.monotonic() + seconds,
+            count == COLD_WINDOWS or progress.sampled,
+        )
         allowance, batch = MOST_BYTES * share, 1
-        windows = _windows(progress)
+        windows = _windows(progress, count)
         while starts := list(islice(windows, batch)):
             pipeline = self._client.pipeline(transaction=False)
             for start in starts:
@@ -110,7 +155,7 @@ class RedisReader(Reader):
                 return
 
 
-def _windows(progress: Progress) -> Iterator[int]:
+def _windows(progress: Progress, count: int) -> Iterator[int]:
     """The head first, then an order that covers the list evenly wherever it is cut short.
 
     Like tasks come in runs, so many small windows estimate better than a few large ones.
@@ -119,6 +164,6 @@ def _windows(progress: Progress) -> Iterator[int]:
     if progress.length <= READ_WHOLE:
         yield from sorted(range(2, progress.length, 2), key=lambda at: at // 2 * GOLDEN_RATIO % 1)
         return
-    for _ in range(READ_WHOLE):
+    for _ in range(count):
         progress.windows_read += 1
         yield int(progress.windows_read * GOLDEN_RATIO % 1 * progress.length)

@@ -21,13 +21,14 @@ class SqsReader(Reader):
         }
 
     def lane(self, queue: str) -> Lane:
-        from kombu.transport.SQS import DoesNotExistQueueException  # Needs the sqs extra.
+        from kombu.transport import SQS  # Needs the sqs extra.
 
         try:
             url = self.channel._resolve_queue_url(queue)  # The size call would create the queue.
-        except DoesNotExistQueueException:
+        except (SQS.DoesNotExistQueueException, SQS.UndefinedQueueException):
             return Lane(queue, 0)
         client = self.channel.sqs(queue=self.channel.canonical_queue_name(queue))
         attributes = client.get_queue_attributes(QueueUrl=url, AttributeNames=COUNTS)["Attributes"]
         waiting, in_flight = (int(attributes[name]) for name in COUNTS)
-        return Lane(queue, waiting, in_flight=in_flight)
+        # kombu puts all of a FIFO queue's tasks in one group, unless each names its own.
+        return Lane(queue, waiting, in_flight=in_flight, serial=url.endswith(".fifo"))

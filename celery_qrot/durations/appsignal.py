@@ -2,13 +2,13 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from datetime import datetime, timedelta, timezone
 from typing import Any, NamedTuple
 
 import requests
 
-from ..conf import TIMEFRAME_HOURS, AppSignal
+from ..config import TIMEFRAME_HOURS, AppSignal
 from ..text import printable, redact
 
 TIMEOUT = 10
@@ -39,13 +39,16 @@ class Unavailable(Exception):
     """Its message is ours alone: a URL or a reply could quote the token."""
 
 
-def fetch(conf: AppSignal) -> tuple[dict[str, Mean], bool]:
-    """The means by task name, and whether the page was full, so that some may be missing."""
+def fetch(conf: AppSignal, tasks: Container[str] = ()) -> tuple[dict[str, Mean], bool]:
+    """The means by task name, and whether the page was full, so that some may be missing.
+
+    Outside the namespaces of background work, only actions named in `tasks` are tasks.
+    """
     if not (conf.app_id and conf.token):
         raise Unavailable("APP_ID or TOKEN is not set, nor is its environment variable")
     try:
         rows = list(_rest(conf) if conf.api == "rest" else _graphql(conf))
-        return _means(rows), len(rows) >= MOST_ROWS
+        return _means(rows, tasks), len(rows) >= MOST_ROWS
     except requests.Timeout:
         cause = f"it did not answer within {TIMEOUT} s"
     except (ValueError, KeyError, TypeError, AttributeError):
@@ -102,12 +105,13 @@ def _post(conf: AppSignal, path: str, **request: Any) -> Any:
     return response.json()
 
 
-def _means(rows: list[Row]) -> dict[str, Mean]:
+def _means(rows: list[Row], tasks: Container[str]) -> dict[str, Mean]:
     means: dict[str, Mean] = {}
     for tags, fields in rows:
         action, milliseconds = tags.get("action") or "", fields.get("mean")
-        is_page = (tags.get("namespace") or "").endswith("web") and not action.startswith("run/")
-        if action and not is_page and milliseconds and 0 < milliseconds < math.inf:
+        in_background = (tags.get("namespace") or "").endswith(("background", "celery"))
+        is_task = in_background or action.startswith("run/") or action in tasks
+        if action and is_task and milliseconds and 0 < milliseconds < math.inf:
             task, runs = printable(action.removeprefix("run/")), max(1, fields.get("count") or 1)
             before = means.get(task, Mean(0, 0))
             total = before.seconds * before.runs + milliseconds / 1000 * runs

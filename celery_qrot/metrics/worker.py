@@ -43,7 +43,14 @@ class WorkerMetrics(CollectorRegistry):
         )
         Gauge("qrot_worker_busy_slots", "Tasks running.", registry=self).set_function(busy)
         Gauge("qrot_worker_slots", "Processes or greenlets.", registry=self).set_function(slots)
-        self._worked, self._ended = cache(worked.labels), cache(ended.labels)
+        self._ended = cache(ended.labels)
+
+        @cache
+        def seconds_worked(task: str, queue: str) -> Counter:
+            self._ended(task, queue, "lost")  # From 0, or `increase` would miss the first loss.
+            return worked.labels(task, queue)
+
+        self._worked = seconds_worked
         self._waits, self._durations = cache(waits.labels), cache(durations.labels)
 
     def started(self, task: str, queue: str, wait: float) -> None:

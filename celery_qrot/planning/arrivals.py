@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .demand import count_by_task
 from .durations import Estimate
-from .values import Arrivals, Memory, Observation, Spec, Waiting
+from .values import Arrivals, Observation, PoolLimits, Waiting
 
 MOST_REMEMBERED = 24
 
@@ -18,23 +18,25 @@ class Flow(NamedTuple):
     slots: float = 0.0  # Work, each job counted up to one target.
     prompt_slots: float = 0.0  # The part of it that falls within the coming target.
     certain_slots: float = 0.0  # The part of that which even a lull would bring.
+    steady_slots: float = 0.0  # Work that has kept coming for too long to be one burst.
 
 
 def measure(
-    spec: Spec,
+    limits: PoolLimits,
     seen: Observation,
-    memory: Memory,
+    last_tick: float | None,
+    waited_then: float,
     waiting: Sequence[Waiting],
     estimates: Mapping[str, Estimate],
 ) -> Arrivals:
     """What came since the last tick: new jobs that still wait, and those that came and went."""
-    if memory.at is None or seen.now <= memory.at:
+    if last_tick is None or seen.now <= last_tick:
         return Arrivals()
-    seconds = seen.now - memory.at
-    new = count_by_task([job for job in waiting if job.ready_at >= memory.at])
+    seconds = seen.now - last_tick
+    new = count_by_task([job for job in waiting if job.ready_at >= last_tick])
     if started := sum(seen.started.values()):
         still_old = sum(job.jobs for job in waiting) - sum(new.values())
-        passed_through = max(0.0, started - (memory.waiting - still_old))
+        passed_through = max(0.0, started - (waited_then - still_old))
         for task, jobs in seen.started.items():
             new[task] += jobs * min(1.0, passed_through / started)
     total = work = capped = prompt = 0.0
@@ -43,28 +45,32 @@ def measure(
         total += jobs
         work += jobs * estimate.mean
         able = min(jobs, seen.rate_limits[task] * seconds) if task in seen.rate_limits else jobs
-        capped += able * estimate.within(spec.target)
-        prompt += able * estimate.within_if_arriving(spec.target)
+        capped += able * estimate.within(limits.target)
+        prompt += able * estimate.within_if_arriving(limits.target)
     return Arrivals(seconds, total, work, capped, prompt)
 
 
-def remember(spec: Spec, past: Sequence[Arrivals], latest: Arrivals) -> list[Arrivals]:
+def remember(limits: PoolLimits, past: Sequence[Arrivals], latest: Arrivals) -> list[Arrivals]:
     """Keep two targets' worth, newest first."""
-    ticks = max(3, min(MOST_REMEMBERED, round(2 * spec.target / spec.interval)))
+    ticks = max(3, min(MOST_REMEMBERED, round(2 * limits.target / limits.interval)))
     return [latest, *past][:ticks] if latest.seconds else []
 
 
-def flow(history: Sequence[Arrivals]) -> Flow:
+def flow(limits: PoolLimits, history: Sequence[Arrivals]) -> Flow:
     if not history:
         return Flow()
     prompt = [each.prompt_work / each.seconds for each in history]
     mean = statistics.fmean(prompt)
     noise = statistics.fmean([(rate - mean) ** 2 for rate in prompt]) ** 0.5
+    capped = [each.capped_work / each.seconds for each in history]
+    lasting = max(3, round(limits.target / 3 / limits.interval))
+    padded = capped + [0.0] * (2 * lasting - len(capped))
     return Flow(
         jobs=max(each.jobs / each.seconds for each in history),
-        slots=_sustained([each.capped_work / each.seconds for each in history]),
+        slots=_sustained(capped),
         prompt_slots=_sustained(prompt),
         certain_slots=max(0.0, min(prompt[0], mean - 3 * noise)),
+        steady_slots=max(statistics.median_low(padded), min(padded[:lasting])),
     )
 
 

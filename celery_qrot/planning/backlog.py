@@ -1,6 +1,6 @@
 """From what a broker shows of its queues to waiting jobs with believable ages."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ MOST_COHORTS = 48
 MIX_HALF_LIFE = 50
 MOST_MIXED = 50
 UNKNOWN = ""
+EXPIRY_USED = 0.7  # The share of its lifetime that a task may wait: past it, it is lost.
 
 
 class Message(NamedTuple):
@@ -20,6 +21,7 @@ class Message(NamedTuple):
     published_at: float | None = None
     eta: float | None = None
     expires: float | None = None
+    returned: bool = False  # A worker put it back, so it is older than its place suggests.
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Lane:
     taken: float | None = None  # Messages gone since the last look, if the broker can tell.
     sample: Mapping[int, Message] = field(default_factory=dict)  # By position; 0 is next out.
     in_flight: int = 0  # Only where workers cannot be asked.
+    serial: bool = False  # It may hand out nothing until what is in flight has ended.
 
 
 class Cohort(NamedTuple):
@@ -41,8 +44,13 @@ class Cohort(NamedTuple):
     until: float
     jobs: float
 
+    @property
+    def dated(self) -> bool:
+        """Messages that were there at the first look may be of any age."""
+        return self.until - self.since < OLDEST_STAMP - 1
 
-Ranked = tuple[tuple[int, float], Waiting]
+
+Ranked = tuple[tuple[int, int, float], Waiting]  # By priority, queue and position.
 
 
 def track(
@@ -77,31 +85,37 @@ def remix(mix: Mapping[str, float], received: Mapping[str, float]) -> dict[str, 
 def expand(
     lane: Lane,
     cohorts: Sequence[Cohort],
-    mix: Mapping[str, float],
+    mix_of: Callable[[Cohort], Mapping[str, float]],
     target: float,
     now: float,
     share: float = 1.0,
+    rank: int = 0,
 ) -> Iterator[Ranked]:
     """Extrapolate a lane's sample to its length. `share` is this pool's part of the queue."""
-    total = sum(mix.values())
-    unknown = [(task, weight / total) for task, weight in mix.items()] or [(UNKNOWN, 1.0)]
     for end, jobs, message, cohort in _stretches(lane, cohorts):
         if message.expires is not None and message.expires < now:
             continue
-        ready_at = message.published_at
-        # A stamp from before the message can have arrived, or from the future, is a bad clock's.
-        if ready_at is None or not (
-            cohort.since - CLOCK_TOLERANCE <= ready_at <= now + CLOCK_TOLERANCE
-        ):
-            first_look = cohort.until - cohort.since >= OLDEST_STAMP - 1
-            ready_at = cohort.until if first_look else max(cohort.since, cohort.until - target / 3)
-        ready_at = max(min(ready_at, now), message.eta or ready_at - 1)
-        for task, part in unknown if message.task == UNKNOWN else ((message.task, 1.0),):
-            yield (lane.priority, end), Waiting(task, jobs * part * share, ready_at, target)
+        ready_at = _ready_at(message, cohort, target, now)
+        may_wait = target
+        if message.expires is not None:
+            may_wait = min(target, max(0.1, EXPIRY_USED * (message.expires - ready_at)))
+        mix = (message.task == UNKNOWN and mix_of(cohort)) or {message.task: 1.0}
+        part = jobs * share / sum(mix.values())
+        for task, weight in mix.items():
+            yield (lane.priority, rank, end), Waiting(task, part * weight, ready_at, may_wait)
+
+
+def _ready_at(message: Message, cohort: Cohort, target: float, now: float) -> float:
+    at, earliest = message.published_at, now - OLDEST_STAMP if message.returned else cohort.since
+    # A stamp from before the message can have arrived, or from the future, is a bad clock's.
+    if at is None or not earliest - CLOCK_TOLERANCE <= at <= now + CLOCK_TOLERANCE:
+        gap = cohort.until - cohort.since if cohort.dated else 0.0
+        at = cohort.until - min(gap, max(target / 3, gap / 2))
+    return max(min(at, now), message.eta or at - 1)
 
 
 def in_delivery_order(jobs: Iterable[Ranked]) -> list[Waiting]:
-    """Workers take the highest priority first, and from their queues in turn."""
+    """Workers take the highest priority first, and from queues of one rank in turn."""
     return [waiting for _, waiting in sorted(jobs, key=lambda ranked: ranked[0])]
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .durations import Estimate
-from .values import Spec, Waiting, Worker
+from .values import PoolLimits, Waiting, Worker
 
 GRID = 1.04  # Deadlines this close are checked together.
 MARGIN = 0.1  # The share of each target that is kept back for bad estimates.
@@ -24,6 +24,12 @@ class Need(NamedTuple):
     jobs: float = 0.0
     work: float = 0.0
     seconds_left: float = 0.0
+
+    @property
+    def sentence(self) -> str:
+        when = f"within {self.seconds_left:.0f} s" if self.seconds_left >= 1 else "now"
+        work = f"{self.work:,.0f}" if self.work >= 1 else f"{self.work:.1f}"
+        return f"the next {tasks(self.jobs)} (about {work} s of work) must start {when}"
 
 
 class Commitment(NamedTuple):
@@ -38,6 +44,10 @@ class Commitment(NamedTuple):
         return len(self.remaining) + sum(self.held.values())
 
 
+def tasks(count: float) -> str:
+    return "1 task" if round(count) <= 1 else f"{count:,.0f} tasks"
+
+
 def count_by_task(jobs: Sequence[Waiting]) -> dict[str, float]:
     counts: dict[str, float] = defaultdict(float)
     for waiting in jobs:
@@ -47,15 +57,15 @@ def count_by_task(jobs: Sequence[Waiting]) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class Demand:
-    spec: Spec
+    limits: PoolLimits
     now: float
     estimates: Mapping[str, Estimate]
     rate_limits: Mapping[str, float]
 
     @property
-    def rush(self) -> float:
+    def shortest_horizon(self) -> float:
         """The time given to jobs that are late or nearly so. Less would only buy idle slots."""
-        return min(self.spec.interval, self.spec.target / 2) / 2
+        return min(self.limits.interval, self.limits.target / 2) / 2
 
     def commitment(self, worker: Worker) -> Commitment:
         remaining = [self.estimates[task].remaining(age) for task, age in worker.running]
@@ -64,7 +74,7 @@ class Demand:
 
     def foreseeable(self, jobs: Sequence[Waiting]) -> list[Waiting]:
         """Jobs that can run now, then those whose ETA comes before the next tick could act."""
-        soon = self.now + self.spec.interval + self.spec.startup
+        soon = self.now + self.limits.reaction
         coming = [waiting for waiting in jobs if self.now < waiting.ready_at <= soon]
         coming.sort(key=lambda waiting: waiting.ready_at)
         return [waiting for waiting in jobs if waiting.ready_at <= self.now] + coming
@@ -81,7 +91,7 @@ class Demand:
 
     def load(self, commitments: Sequence[Commitment], line: Sequence[Waiting]) -> float:
         """Slots that would clear what is in hand within one target, each queue's own."""
-        slots = self.slot_time(commitments, {}, self.spec.target) / self.spec.target
+        slots = self.slot_time(commitments, {}, self.limits.target) / self.limits.target
         for target in {waiting.target for waiting in line}:
             alike = [waiting for waiting in line if waiting.target == target]
             slots += self._work(count_by_task(alike), target) / target
@@ -120,15 +130,17 @@ class Demand:
             slots = self._slots(commitments, others, horizons[index], current, starting)
             if slots > need.slots:
                 work = sum(jobs * self.estimates[task].mean for task, jobs in ahead.items())
-                left = waiting.ready_at + waiting.target - self.now
+                left = min(waiting.target, waiting.ready_at + waiting.target - self.now)
                 need = Need(slots, sum(ahead.values()), work, left)
         return need
 
     def _horizon(self, waiting: Waiting) -> float:
         """The time in which to start a job, leaving enough to start more slots if it goes badly."""
         left = waiting.ready_at + waiting.target * (1 - MARGIN) - self.now
-        left = max(left - self.spec.startup, left / 2, self.rush)
-        return self.rush * GRID ** math.floor(math.log(left / self.rush, GRID))
+        left = max(left - self.limits.startup, left / 2, self.shortest_horizon)
+        return self.shortest_horizon * GRID ** math.floor(
+            math.log(left / self.shortest_horizon, GRID)
+        )
 
     def _slots(
         self,
@@ -138,17 +150,25 @@ class Demand:
         current: int,
         starting: Sequence[float],
     ) -> int:
-        startup = self.spec.startup
+        """The fewest slots that get through the jobs `ahead` within `horizon`.
+
+        The present slots do if their time, less what starting ones lose, exceeds that work.
+        Otherwise split the time in two. During the start-up only the present slots work: first
+        on their commitments, and with any `free` time on the line. All slots then share what is
+        left over the `window` that remains.
+        """
+        startup = self.limits.startup
         delays = [min(startup, max(0.0, at - self.now)) for at in starting]
         unready = sum(min(delay, horizon) for delay in delays)
         slots = math.floor((self.slot_time(commitments, ahead, horizon) + unready) / horizon) + 1
         if slots <= current:
             return slots
-        # New slots help only once started. Until then the present ones clear some jobs.
-        window = max(horizon - startup, self.rush)
+        # Where new slots come too late, starting many to save a few more seconds is waste.
+        window = max(horizon - startup, self.shortest_horizon, min(startup, self.limits.target) / 2)
         horizon = startup + window
         committed = self.slot_time(commitments, {}, startup)
         early, late = self._work(ahead, startup), self._work(ahead, window)
+        # What starting all of the line early would take off the window's work.
         done_early = early + late - self._work(ahead, horizon)
         free = max(0.0, current * startup - sum(delays) - committed)
         credit = done_early * min(1.0, free / early) if early else 0.0

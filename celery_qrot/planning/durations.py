@@ -11,16 +11,12 @@ HALF_LIFE_RUNS = 200
 SHORTEST = 0.001
 
 
-def bucket(seconds: float) -> int:
-    """Group durations that are within about 40% of each other."""
-    return math.floor(2 * math.log2(seconds if seconds > SHORTEST else SHORTEST))
-
-
-def histogram(points: Iterable[Point]) -> tuple[Point, ...]:
-    """Merge points by bucket, keeping each bucket's exact mean."""
+def histogram(points: Iterable[Point], steps: int = 2) -> tuple[Point, ...]:
+    """Merge points into `steps` buckets for each doubling, keeping each bucket's exact mean."""
     buckets: dict[int, list[float]] = {}
     for seconds, weight in points:
-        totals = buckets.setdefault(bucket(seconds), [0.0, 0.0])
+        bucket = math.floor(steps * math.log2(seconds if seconds > SHORTEST else SHORTEST))
+        totals = buckets.setdefault(bucket, [0.0, 0.0])
         totals[0] += seconds * weight
         totals[1] += weight
     return tuple(
@@ -33,6 +29,7 @@ class Estimate:
     points: tuple[Point, ...] = ()
     runs: int = 0
     source: str = "recorded"
+    spread: float = 0.0  # The standard deviation, which the buckets are too coarse to show.
 
     @classmethod
     def assumed(cls, seconds: float, source: str) -> "Estimate":
@@ -45,11 +42,6 @@ class Estimate:
     @cached_property
     def mean(self) -> float:
         return self.within(math.inf)
-
-    @cached_property
-    def spread(self) -> float:
-        """The standard deviation."""
-        return math.sqrt(sum(w * (s - self.mean) ** 2 for s, w in self.points) / self.weight)
 
     @cached_property
     def usual(self) -> tuple[float, float]:
@@ -66,7 +58,7 @@ class Estimate:
         return sum(w * s * (1 - s / horizon / 2) for s, w in capped) / self.weight
 
     def remaining(self, age: float) -> float:
-        """What is left of a run of this age. Past all experience, as long again."""
+        """What is left of a run of this age. One older than any recorded is taken as half done."""
         left, weight = age * 0.01, 0.01
         for seconds, share in reversed(self.points):
             if seconds <= age:
@@ -75,6 +67,10 @@ class Estimate:
             weight += share
         return left / weight
 
+    def scaled(self, factor: float) -> "Estimate":
+        points = tuple((seconds * factor, weight) for seconds, weight in self.points)
+        return self if factor == 1 else Estimate(points, self.runs, self.source)
+
     def learn(self, runs: Sequence[Point]) -> "Estimate":
         """Add finished runs. The past fades with each run, and fast once runs surprise it."""
         count = sum(weight for _, weight in runs)
@@ -82,7 +78,12 @@ class Estimate:
         surprises = sum(weight for seconds, weight in runs if not low <= seconds <= high)
         keep = 0.5 ** (count / HALF_LIFE_RUNS + surprises**2 / count)
         faded = [(seconds, weight * keep) for seconds, weight in self.points]
-        return Estimate(histogram([*faded, *runs]), self.runs + round(count))
+        merged = histogram([*faded, *runs])
+        past = keep * self.weight * (self.spread**2 + self.mean**2) if self.points else 0.0
+        weight = keep * self.weight + count
+        mean = sum(seconds * share for seconds, share in (*faded, *runs)) / weight
+        variance = (past + sum(seconds**2 * share for seconds, share in runs)) / weight - mean**2
+        return Estimate(merged, self.runs + round(count), spread=math.sqrt(max(0.0, variance)))
 
     def given_running(self, ages: Sequence[float], finishing_rate: float) -> "Estimate":
         """Raise the estimate for runs that have already outlasted it."""

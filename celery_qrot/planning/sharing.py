@@ -1,30 +1,31 @@
-"""Dividing a pool's size among its workers."""
+"""Dividing a pool's slots among its workers."""
 
 from collections.abc import Mapping, Sequence
 from heapq import heapify, heappop, heappush
 
-from .values import Worker
 
+def share(
+    total: int,
+    least: Mapping[str, int],
+    most: Mapping[str, int],
+    claims: Sequence[Mapping[str, int]] = (),
+) -> dict[str, int]:
+    """Meet each of the `claims` in turn, evenly among the workers, and then level the rest."""
+    if total >= sum(most.values()):
+        return dict(most)
+    sizes = dict(least)
 
-def share(total: int, workers: Sequence[Worker], needs: Mapping[str, int]) -> dict[str, int]:
-    """Serve each worker's prefetched jobs first, then keep busy slots, then level the rest."""
-    sizes = {worker.name: worker.floor for worker in workers}
+    def priority(name: str) -> tuple[int, float, str]:
+        for rank, claim in enumerate(claims):
+            if sizes[name] < claim.get(name, 0):
+                return rank, sizes[name] / claim[name], name
+        return len(claims), sizes[name] / most[name], name
 
-    def claim(index: int) -> tuple[int, float, int]:
-        worker = workers[index]
-        size = sizes[worker.name]
-        busy = min(worker.size, len(worker.running))
-        for rank, limit in enumerate((needs.get(worker.name, 0), busy)):
-            if size < limit:
-                return rank, size / limit, index
-        return 2, size / worker.ceiling, index
-
-    claims = [claim(i) for i, worker in enumerate(workers) if worker.floor < worker.ceiling]
-    heapify(claims)
-    for _ in range(min(total, sum(w.ceiling for w in workers)) - sum(sizes.values())):
-        index = heappop(claims)[2]
-        worker = workers[index]
-        sizes[worker.name] += 1
-        if sizes[worker.name] < worker.ceiling:
-            heappush(claims, claim(index))
+    line = [priority(name) for name in sizes if sizes[name] < most[name]]
+    heapify(line)
+    for _ in range(total - sum(sizes.values())):
+        name = heappop(line)[2]
+        sizes[name] += 1
+        if sizes[name] < most[name]:
+            heappush(line, priority(name))
     return sizes

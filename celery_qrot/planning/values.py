@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .durations import Estimate
+from .rules import Rule
+
+UNLIMITED = 1_000_000
 
 
 class Waiting(NamedTuple):
@@ -13,7 +16,7 @@ class Waiting(NamedTuple):
     task: str
     jobs: float
     ready_at: float  # The publish time, or the ETA if later.
-    target: float
+    target: float  # The longest that they may wait.
 
 
 class Running(NamedTuple):
@@ -24,37 +27,41 @@ class Running(NamedTuple):
 @dataclass(frozen=True)
 class Worker:
     name: str
-    size: int
+    size: int  # The slots that it may use now.
     floor: int
     ceiling: int
     running: Sequence[Running] = ()
-    held: Sequence[Waiting] = ()  # Taken off the broker: only this worker can run them.
-    managed: bool = True
+    held: Sequence[Waiting] = ()  # Prefetched, or in its own queue: no other worker can run them.
 
 
 @dataclass(frozen=True)
-class Spec:
+class PoolLimits:
     target: float  # The tightest of the pool's targets.
     minimum: int
     maximum: int
     interval: float = 5.0
     startup: float = 0.1
     step: int = 1  # Slots come and go this many at a time.
+    on_demand: bool = True  # A slot exists, and costs, only while a task needs it.
+
+    @property
+    def reaction(self) -> float:
+        """The longest time from a job's arrival until a slot asked for on its account is ready."""
+        return self.interval + self.startup
 
 
 @dataclass(frozen=True)
 class Observation:
     now: float
-    current: int  # Slots asked for, ready or not.
+    current: int  # Slots allowed or asked for, ready or not.
     estimates: Mapping[str, Estimate]
     workers: Sequence[Worker] = ()
     queued: Sequence[Waiting] = ()  # In the order in which the broker hands them out.
     starting: Sequence[float] = ()  # When each slot that is not ready yet will be.
-    outside: int = 0  # Slots of other workers that are busy with this pool's queues.
     started: Mapping[str, float] = field(default_factory=dict)  # Since the last tick.
     finished: Mapping[str, float] = field(default_factory=dict)
     rate_limits: Mapping[str, float] = field(default_factory=dict)  # Starts a second.
-    missing: str = ""  # What could not be seen, as a sentence.
+    overtaking: bool = False  # Later arrivals may be served before jobs that already wait.
 
 
 class Arrivals(NamedTuple):
@@ -67,30 +74,22 @@ class Arrivals(NamedTuple):
     prompt_work: float = 0.0  # What the same stream would get done within the coming target.
 
 
-@dataclass(frozen=True)
-class Memory:
-    at: float | None = None
-    waiting: float = 0.0
-    arrivals: Sequence[Arrivals] = ()  # Newest first.
+class Proposal(NamedTuple):
+    """A pool's size and the reason for it. Each limit takes one and returns another."""
 
-
-@dataclass(frozen=True)
-class Decision:
-    current: int
-    desired: int
-    wanted: int  # Before the bounds.
-    formula: int
-    rule: str
+    slots: int
+    needed: int  # The part of `slots` without which tasks would be late.
+    rule: Rule
     why: str
-    queued: int
-    running: int
-    backlog_seconds: float
-    oldest_wait: float
-    arrived: Arrivals
-    needs: Mapping[str, int] = field(default_factory=dict)  # For each worker's held jobs.
+    least: int = 0  # Kept even when idle.
+    most: int = UNLIMITED  # Workers may go up to this to save a task from expiring.
 
-    @property
-    def reason(self) -> str:
-        if self.desired == self.current:
-            return f"Holding at {self.current}: {self.why}"
-        return f"{self.current} → {self.desired}: {self.why}"
+
+@dataclass(frozen=True)
+class Backlog:
+    queued: int = 0
+    running: int = 0
+    seconds: float = 0.0
+    oldest_wait: float = 0.0
+    time_left: float = 0.0  # Until the next job that can still be on time is late.
+    formula: int = 0

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
-TIMEOUT = 5.0  # For each call to a platform.
+TIMEOUT = 5  # For each call to a platform. Kubernetes clients up to 35 ignore a float.
 
 
 class CannotShrink(Exception):
@@ -14,6 +14,9 @@ class CannotShrink(Exception):
 
 class ReplicaScaler(ABC):
     """Built from the pool's OPTIONS. Exceptions are recorded, and the next tick tries again."""
+
+    delay = 0.0  # How long after `scale` the platform may still act on the count before it.
+    tolerance = 0.0  # The platform ignores changes within this share of its count.
 
     @abstractmethod
     def count(self) -> int | None:

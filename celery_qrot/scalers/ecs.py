@@ -27,9 +27,19 @@ class ECS(ReplicaScaler):
         return service["desiredCount"] - service["runningCount"] - service["pendingCount"]
 
     def scale(self, count: int, leaving: Sequence[str]) -> None:
+        if leaving and count:
+            self._refuse_if_rebalancing()
         if leaving:
             self._protect_all_but({name.partition(".")[0] for name in leaving})
         self._ecs.update_service(cluster=self._cluster, service=self._service, desiredCount=count)
+
+    def _refuse_if_rebalancing(self) -> None:
+        """A shrink can leave zones uneven, and ECS then stops tasks once their protection ends."""
+        if self._describe().get("availabilityZoneRebalancing") == "ENABLED":
+            raise CannotShrink(
+                "ECS would then stop busy tasks to even out its zones; "
+                "set the service's availabilityZoneRebalancing to DISABLED"
+            )
 
     def _protect_all_but(self, leaving: set[str]) -> None:
         if len(self._describe()["deployments"]) > 1:

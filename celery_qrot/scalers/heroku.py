@@ -42,7 +42,9 @@ class Heroku(ReplicaScaler):
     def scale(self, count: int, leaving: Sequence[str]) -> None:
         self._call("PATCH", json={"quantity": count})
 
-    def removal_order(self, replicas: Sequence[str]) -> Sequence[str]:
+    def removal_order(self, replicas: Sequence[str]) -> Sequence[str] | None:
+        if replicas and all(name.startswith(f"{self._process}-") for name in replicas):
+            return None  # On the Fir generation dynos have random names, and any may go.
         return highest_number_first(replicas, f"{self._process}.")
 
     def _call(self, method: str, **body: Any) -> Any:

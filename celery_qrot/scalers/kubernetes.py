@@ -44,8 +44,7 @@ class Kubernetes(ReplicaScaler):
     def unstarted(self) -> int:
         pods = self._pods()
         if self._kind == "StatefulSet":
-            started = [int(p.metadata.name.rpartition("-")[2]) for p in pods if not _pending(p)]
-            return self.count() - len(started) if sorted(started) == [*range(len(started))] else 0
+            return _unstarted_ordinals(pods, self.count())
         return sum(map(_pending, pods)) if len(_revisions(pods)) == 1 else 0
 
     def _mark_for_deletion(self, leaving: Sequence[str]) -> None:
@@ -75,8 +74,15 @@ class Kubernetes(ReplicaScaler):
         return [
             p
             for p in found.items
-            if not p.metadata.deletion_timestamp and p.status.phase not in ended
+            if not p.metadata.deletion_timestamp and p.status.phase not in ended and self._owns(p)
         ]
+
+    def _owns(self, pod: Any) -> bool:
+        """Another workload's pods may match our selector."""
+        ours = "StatefulSet", self._name
+        if self._kind == "Deployment":
+            ours = "ReplicaSet", f"{self._name}-{pod.metadata.labels.get('pod-template-hash')}"
+        return any((o.kind, o.name) == ours for o in pod.metadata.owner_references or ())
 
     def _call(self, verb: str, *body: Any) -> Any:
         method = getattr(self._apps, f"{verb}_namespaced_{KINDS[self._kind]}_scale")
@@ -85,6 +91,15 @@ class Kubernetes(ReplicaScaler):
 
 def _add(path: str, value: Any) -> dict[str, Any]:
     return {"op": "add", "path": path, "value": value}
+
+
+def _unstarted_ordinals(pods: Sequence[Any], count: int) -> int:
+    """Unstarted pods go first only if they have the highest ordinals."""
+    ordinals = {int(pod.metadata.name.rpartition("-")[2]): pod for pod in pods}
+    # `ordinals.start` is not in the scale subresource, but shows once every pod exists.
+    first = min(ordinals) if len(ordinals) == count > 0 else 0
+    started = sorted(number for number, pod in ordinals.items() if not _pending(pod))
+    return count - len(started) if started == [*range(first, first + len(started))] else 0
 
 
 def _pending(pod: Any) -> bool:

@@ -1,34 +1,83 @@
-"""The default: resize each worker's own pool with Celery's `autoscale` command."""
+"""The default: grant each worker an allowance, with Celery's `autoscale` command."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from concurrent.futures import Future
 
-from ..brokers.control import Control
+from ..background import Inline
+from ..observing.capacity import Capacity
+from ..observing.membership import PoolMembers
+from ..observing.snapshot import Snapshot
+from ..planning.limits import Bound
+from ..planning.rules import Rule
+from ..planning.sharing import share
+from ..text import describe
 from ..worker.report import Report
-from .capacity import Capacity
+from .interface import Applied, FleetMemory, Order, autoscale_commands, grant
 
 FORK_SECONDS = 0.1
+ADVICE = "more machines would help, more processes would not"
 
 
-def capacity(workers: Sequence[Report]) -> Capacity:
-    return Capacity(
-        workers=workers,
-        current=sum(worker.size for worker in workers),
-        paid=sum(max(worker.size, worker.live) for worker in workers),
-        floor=sum(worker.floor for worker in workers),
-        ceiling=sum(worker.ceiling for worker in workers),
-        startup=max([FORK_SECONDS, *(worker.startup for worker in workers)]),
-    )
+class Processes:
+    _calls = Inline("processes")
+
+    def count(self) -> Future[int | None]:
+        return self._calls.start(lambda: None)
+
+    def capacity(
+        self, snapshot: Snapshot, pool: PoolMembers, memory: FleetMemory, count: int | None
+    ) -> tuple[Capacity, FleetMemory]:
+        workers = pool.workers
+        all_fixed = workers and all(worker.fixed_because for worker in workers)
+        capacity = Capacity(
+            workers=workers,
+            current=sum(worker.allowance for worker in workers),
+            size=sum(worker.size for worker in workers),
+            paid=sum(max(worker.size, worker.live) for worker in workers),
+            occupied=sum(max(worker.limit, worker.live) for worker in workers),
+            floor=sum(worker.floor for worker in workers),
+            ceiling=sum(worker.ceiling for worker in workers),
+            startup=max([FORK_SECONDS, *(worker.startup for worker in workers)]),
+            caps=_full_machines(workers),
+            fixed_because=workers[0].fixed_because if all_fixed else "",
+        )
+        return capacity, FleetMemory()
+
+    def apply(self, order: Order) -> Future[Applied]:
+        return self._calls.start(lambda: _grant(order))
+
+    def explain(self, error: Exception) -> str:
+        return f"the allowances could not be shared out ({describe(error)})"
 
 
-def resize(
-    control: Control, workers: Sequence[Report], sizes: Mapping[str, int], lease: float, owner: str
-) -> None:
-    """Sizes are absolute, so a command that arrives late or twice does no harm. They are sent at
-    every tick, because a worker that hears nothing for `lease` seconds returns to its own range."""
-    by_size = defaultdict(list)
-    for worker in workers:
-        if not worker.fixed_because:
-            by_size[sizes[worker.name]].append(worker.name)
-    for size, names in by_size.items():
-        control.tell("autoscale", {"max": size, "min": size, "lease": lease, "owner": owner}, names)
+def _grant(order: Order) -> Applied:
+    workers, proposal = order.pool.workers, order.proposal
+    floors, ceilings = {w.name: w.floor for w in workers}, {w.name: w.ceiling for w in workers}
+    usable = {worker.name: _usable(worker) for worker in workers}
+    most = usable if proposal.slots <= sum(usable.values()) else ceilings
+    allowances = share(proposal.slots, floors, most, order.claims)
+    limits = share(proposal.most, allowances, ceilings)
+    kept = share(proposal.least, floors, allowances)
+    grants = {
+        w.name: grant(order, w, kept[w.name], allowances[w.name], limits[w.name]) for w in workers
+    }
+    return Applied(order.memory, autoscale_commands(order, grants), grants)
+
+
+def _usable(worker: Report) -> int:
+    machine = worker.machine
+    return max(worker.floor, machine.bearable) if machine.held_back_by else worker.ceiling
+
+
+def _full_machines(workers: Sequence[Report]) -> tuple[Bound, ...]:
+    if not (full := [worker.machine for worker in workers if worker.machine.held_back_by]):
+        return ()
+    rule, cores = full[0].held_back_by or Rule.CORES, sum(machine.cores for machine in full)
+    if rule is Rule.MEMORY:
+        what = f"memory has no room for another process of {full[0].child_bytes / 2**20:,.0f} MB"
+    else:
+        what = {1: "the one core is", 2: "both cores are"}.get(
+            round(cores), f"all {cores:g} cores are"
+        )
+        what += " full"
+    return (Bound(sum(map(_usable, workers)), rule, f"{what}; {ADVICE}"),)

@@ -6,6 +6,9 @@ from .base import ReplicaScaler
 
 
 class Published(ReplicaScaler):
+    delay = 90.0  # Prometheus scrapes each minute by default, and an HPA looks every 15 s.
+    tolerance = 0.1
+
     def count(self) -> None:
         return None
 

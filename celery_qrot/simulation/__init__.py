@@ -1,1 +1,1 @@
-"""Replays traces through the production planner and its rivals, with no broker."""
+"""Replays traces through the real tick and its rivals, against a model cluster."""

@@ -1,126 +1,193 @@
 """The policies that `qrot_simulate` compares."""
 
 import math
-from bisect import bisect_left
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import cache, partial
+from collections import defaultdict
+from collections.abc import Sequence
 
-from ..planning import backlog
-from ..planning.durations import Estimate, Point
-from ..planning.planner import decide, formula
-from ..planning.values import Memory, Observation, Running, Spec, Worker
-from .replay import Job, Line, ModelPool, Policy, Result, Setup, replay
+from ..background import Inline
+from ..config import Config
+from ..durations.estimates import DurationEstimates
+from ..planning import foresight
+from ..planning.sizing import Grant, Sizer
+from ..pool_plan import Controls
+from ..scalers.replicas import Replicas
+from ..state import PoolState
+from ..tick import Outcome, Tick
+from .cluster import ModelCluster, ModelPlatform
+from .model import Model
+from .setup import Setup
+from .traces import Job
 
-ON_TIME = 0.01  # The late share that a static pool may have.
-CELERY_KEEPALIVE = 30
+POOL = "model"
+KEEPALIVE = 30  # Celery's.
 
 
-class Learner(Policy):
-    """Sees what a live tick sees: sampled queues, running jobs' ages and finished durations."""
+class Policy:
+    """Acts on a model at each tick. Rivals' workers do not prefetch, which is in their favour."""
 
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
-        self.estimates: dict[str, Estimate] = {}
-        self._assumed = {
-            t: Estimate.assumed(s, "settings") for t, s in setup.task_durations.items()
-        }
-        self._default = Estimate.assumed(setup.default_duration, "default")
-        self._cohorts: dict[str, list[backlog.Cohort]] = defaultdict(list)
-        self._heads: dict[str, int] = defaultdict(int)
-        self._last_look: float | None = None
+    sizer: type[Sizer] = Sizer
+    prefetch = False
 
-    def observe(self, pool: ModelPool) -> Observation:
-        runs: dict[str, list[Point]] = defaultdict(list)
-        for job in pool.finished:
-            runs[job.task].append((job.duration, 1))
+    def __init__(self, jobs: Sequence[Job], setup: Setup) -> None:
+        self.setup = setup
+        self.model = Model(jobs, setup, self.sizer, self.prefetch)
+
+    def tick(self) -> None:
+        raise NotImplementedError
+
+    def may_sleep_until(self) -> float:
+        """After an hour without work, ticks that would change nothing are skipped."""
+        return math.inf
+
+
+class Qrot(Policy):
+    """The real tick, and the worker's real sizing rule."""
+
+    prefetch = True
+
+    def __init__(self, jobs: Sequence[Job], setup: Setup) -> None:
+        super().__init__(jobs, setup)
+        self.cluster = cluster = ModelCluster(self.model)
+        config = config_for(setup, cluster.queues)
+        replicas = Replicas(lambda: ModelPlatform(self.model), Inline("platform"))
+        scalers = {POOL: replicas} if setup.replica_concurrency else {}
+        self.real = Tick(
+            config,
+            cluster,
+            scalers,
+            DurationEstimates(config),
+            interval=setup.interval,
+            clock=cluster.clock,
+        )
+        self.last: Outcome | None = None
+
+    def tick(self) -> None:
+        states = {POOL: self.last.state if self.last else PoolState()}
+        [self.last] = self.real.scale(self.real.observe(states), states, {POOL: Controls()})
+        if self.last.error:
+            raise RuntimeError(self.last.error)
+
+    def may_sleep_until(self) -> float:
+        if not (self.last and (plan := self.last.planned) and self.setup.replica_concurrency):
+            return math.inf
+        if plan.capacity.paid > plan.limits.minimum:
+            return self.model.now
+        learned, calendar = plan.state.planner.foresight, self.cluster.calendar(0)
+        starts = [
+            each.at - each.margin for each in foresight.expected(learned, plan.limits, calendar)
+        ]
+        left = min(starts, default=math.inf) - self.cluster.clock() - 3 * plan.limits.reaction
+        return self.model.now + left
+
+
+class Rival(Policy):
+    """Chooses a number of slots. A replica that it removes finishes its jobs first."""
+
+    def __init__(self, jobs: Sequence[Job], setup: Setup) -> None:
+        super().__init__(jobs, setup)
+        self.estimates = DurationEstimates(config_for(setup, ["celery"]))
+        self.size = 0
+        self._resize(setup.minimum)
+
+    def slots(self) -> int:
+        raise NotImplementedError
+
+    def tick(self) -> None:
+        runs = defaultdict(list)
+        for worker in self.model.workers:
+            for job, seconds in worker.finished:
+                runs[job.task].append((seconds, 1.0))
+            worker.received, worker.started, worker.finished = [], [], []
         for task, points in runs.items():
-            self.estimates[task] = self.estimates.get(task, Estimate()).learn(points)
-        queued = backlog.in_delivery_order(
-            ranked for line in pool.lines for ranked in self._read(line, pool.now)
-        )
-        self._last_look = pool.now
-        running = [Running(job.task, pool.now - start) for start, job in pool.running]
-        started = Counter(job.task for job in pool.started)
-        tasks = {*started, *(job.task for job in running), *(job.task for job in queued)}
-        return Observation(
-            now=pool.now,
-            current=pool.size,
-            estimates={
-                task: self.estimates.get(task) or self._assumed.get(task, self._default)
-                for task in tasks
-            },
-            workers=[Worker("model", pool.size, self.setup.minimum, self.setup.maximum, running)],
-            queued=queued,
-            starting=pool.starting,
-            started=started,
-            finished={task: len(points) for task, points in runs.items()},
-        )
+            self.estimates.learn(task, points)
+        self._resize(self.slots())
+        self.model.deliver()
 
-    def _read(self, line: Line, now: float) -> Iterator[backlog.Ranked]:
-        taken, self._heads[line.name] = line.head - self._heads[line.name], line.head
-        cohorts = backlog.track(self._cohorts[line.name], len(line), taken, self._last_look, now)
-        self._cohorts[line.name] = cohorts
-        sample = {}
-        for position in range(0, len(line), math.ceil(len(line) / backlog.READ_WHOLE) or 1):
-            job = line.jobs[line.head + position]
-            sample[position] = backlog.Message(job.task, job.enqueued_at)
-        lane = backlog.Lane(line.name, len(line), sample=sample)
-        return backlog.expand(lane, cohorts, {}, self.setup.target_for(line.name), now)
+    def mean(self, task: str) -> float:
+        return self.estimates.estimate(task).mean
+
+    def queued_work(self, queue: str) -> float:
+        line = self.model.queues[queue]
+        sample = [line[at] for at in range(0, len(line), len(line) // 100 + 1)]
+        return sum(self.mean(job.task) for job in sample) * len(line) / (len(sample) or 1)
+
+    def _resize(self, slots: int) -> None:
+        model, setup = self.model, self.setup
+        units = min(math.ceil(max(setup.minimum, slots) / setup.step), setup.maximum // setup.step)
+        self.size = units * setup.step
+        if not setup.replica_concurrency:
+            for number, worker in enumerate(model.workers):
+                share = max(1, (units + number) // len(model.workers))
+                model.steer(worker, Grant(share, share, share))
+            return
+        # Those that have not started go first, then the idlest; and come back in reverse.
+        ranked = sorted(model.workers, key=lambda w: (w.draining, not w.up, -len(w.running)))
+        for number, worker in enumerate(ranked):
+            model.retire(worker, number >= units)
+        for _ in range(units - len(ranked)):
+            model.launch_replica()
 
 
-class Qrot(Learner):
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
-        target = min(setup.queue_targets.values(), default=setup.target)
-        self._spec = Spec(target, setup.minimum, setup.maximum, setup.interval, setup.startup)
-        self._memory = Memory()
-
-    def size(self, pool: ModelPool) -> int:
-        decision, self._memory = decide(self._spec, self.observe(pool), self._memory)
-        return decision.desired
-
-
-class Formula(Learner):
+class Formula(Rival):
     """The plain rule of thumb, applied afresh at each tick."""
 
-    def size(self, pool: ModelPool) -> int:
-        seen = self.observe(pool)
-        return formula(seen.queued, seen.estimates)
+    horizon = 1.0  # In targets.
+
+    def slots(self) -> int:
+        slots = sum(self.queued_work(q) / self.setup.target_for(q) for q in self.model.queues)
+        return math.ceil(slots / self.horizon - 1e-6)
+
+
+class Celery56Sizer(Sizer):
+    """`--autoscale`: a process for each task in hand, shrinking only some time after it last grew.
+    It looks when a task comes, and on a timer."""
+
+    restarts_on_any_task = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._size, self._kept_until, self._timer = 1, 0.0, -math.inf
+
+    @property
+    def next_shrink(self) -> float:
+        return self._timer if self._size > 1 else math.inf
+
+    def note(self, now: float, demand: int) -> None:
+        came, self._demand = demand > self._demand, demand
+        if demand > self._size or (came and self.restarts_on_any_task):
+            self._size, self._kept_until = max(demand, self._size), now + KEEPALIVE
+        elif (came or now >= self._timer) and now > self._kept_until:
+            self._size = demand
+        if now >= self._timer:
+            self._timer = (now // KEEPALIVE + 1) * KEEPALIVE
+
+    def size(self, now: float, least: int, most: int) -> int:
+        return max(least, min(most, self._size))
+
+
+class Celery57Sizer(Celery56Sizer):
+    restarts_on_any_task = True
 
 
 class CeleryAutoscale(Policy):
-    """`--autoscale`: a process for each task held, shrinking only after a quiet spell."""
+    """It resizes processes only, so on replicas it has all of them up."""
 
-    grows_on_arrival = True
+    sizer: type[Sizer] = Celery57Sizer
 
-    def size(self, pool: ModelPool) -> int:
-        last = max((line.times[line.tail - 1] for line in pool.lines if line.tail), default=0.0)
-        quiet = pool.now - last > CELERY_KEEPALIVE
-        return min(pool.size, pool.queued + len(pool.running)) if quiet else pool.size
-
-
-def smallest_static(jobs: Sequence[Job], setup: Setup) -> Result:
-    """The smallest fixed pool that is on time, or the largest allowed if none is."""
-
-    @cache
-    def run(size: int) -> Result:
-        return replay(jobs, Policy(replace(setup, minimum=size, maximum=size)))
-
-    sizes = range(max(1, setup.minimum), setup.maximum)
-    return run(sizes.start + bisect_left(sizes, True, key=lambda n: run(n).late_share <= ON_TIME))
+    def tick(self) -> None:
+        for worker in self.model.workers:
+            worker.received, worker.started, worker.finished = [], [], []
+        if self.setup.replica_concurrency:
+            ModelPlatform(self.model).scale(self.setup.maximum // self.setup.step, ())
 
 
-POLICIES: Mapping[str, type[Policy]] = {"qrot": Qrot, "formula": Formula, "celery": CeleryAutoscale}
-
-
-def compare(
-    jobs: Sequence[Job], setup: Setup, on_progress: Callable[[str, int], object]
-) -> dict[str, Result]:
-    results = {
-        name: replay(jobs, policy(setup), partial(on_progress, name))
-        for name, policy in POLICIES.items()
+def config_for(setup: Setup, queues: Sequence[str]) -> Config:
+    pool = {
+        "QUEUES": {queue: setup.target_for(queue) for queue in queues},
+        "MIN_CONCURRENCY": setup.minimum,
+        "MAX_CONCURRENCY": setup.maximum,
+        "REPLICA_CONCURRENCY": setup.replica_concurrency,
+        "SCALER": {"BACKEND": "model"} if setup.replica_concurrency else None,
     }
-    on_progress("static", 0)
-    return {**results, "static": smallest_static(jobs, setup)}
+    durations = {"DEFAULT_DURATION": setup.default_duration, "TASK_DURATIONS": setup.task_durations}
+    return Config.model_validate({"TARGET_WAIT": setup.target, "POOLS": {POOL: pool}, **durations})

@@ -12,8 +12,6 @@ from typing import NamedTuple
 
 from dateutil import parser as dates
 
-from .replay import Job
-
 MOST_JOBS = 5_000_000
 MOST_BYTES = 1_000_000_000
 MOST_QUEUES = 100
@@ -26,7 +24,15 @@ DECORATION = re.compile(r"[-+|=:\s,;]*|\(\d+ rows?( affected)?\)\s*|\d+ rows? in
 CLOCK = re.compile(r"(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
 SECONDS = re.compile(r"(?<=\d:\d\d:)[0-5]\d([.,]\d+)?(?![\d:])")
 DAY_AND_MONTH = re.compile(r"(\d{1,2})[-/.](\d{1,2})[-/.]\d{2,4}\b")
+SERIALS = 36526, 73051  # The years 2000 and 2100.
 EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+
+
+class Job(NamedTuple):
+    enqueued_at: float
+    task: str
+    duration: float
+    queue: str = ""
 
 
 class TraceError(ValueError):
@@ -160,7 +166,9 @@ def _numbers(column: Column) -> list[float]:
 def _times(column: Column) -> list[float]:
     first = column.cells[0]
     if re.fullmatch(r"-?[\d.,'\s]+([eE][-+]?\d+)?", first) and not DAY_AND_MONTH.fullmatch(first):
-        return _numbers(column)
+        times = _numbers(column)
+        _refuse_date_serials(column, times)
+        return times
     day_first = _day_comes_first(column)
     zoned: set[bool] = set()
 
@@ -188,6 +196,16 @@ def _times(column: Column) -> list[float]:
     return column.parse(
         parse, "is not a time like the other rows': write 12.5, or 2025-01-31 09:30:00"
     )
+
+
+def _refuse_date_serials(column: Column, times: Sequence[float]) -> None:
+    """Spreadsheets count days from 1900, which read as seconds would squeeze a day into one."""
+    first, last = min(times), max(times)
+    finer_than_a_clock = any(re.search(r"[.,]\d{4}", cell) for cell in column.cells[:100])
+    if SERIALS[0] < first <= last < SERIALS[1] and last - first < 93 and finer_than_a_clock:
+        raise column.error(
+            0, "looks like a spreadsheet's date number; format the column as 2025-01-31 09:30:00"
+        )
 
 
 def _day_comes_first(column: Column) -> bool:

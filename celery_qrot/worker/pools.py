@@ -1,24 +1,28 @@
 """Resizing each kind of pool without ending a task. Celery has no public way that is safe."""
 
-import gc
-import sys
+import os
+import signal
+import time
+from contextlib import suppress
 from typing import Any
 
+from celery.concurrency.asynpool import WORKER_UP
+from celery.worker import state
+
+from . import child
+from .forking import Forker
+
 FORKS_AT_A_TIME = 8  # Forking blocks the worker's event loop.
-
-
-class Farewell:
-    """A child that unpickles this exits cleanly. It reads only between tasks; a signal would
-    not wait."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return sys.exit, (0,)
+ASK_AGAIN_AFTER = 2.0  # A child that still had work of its own.
+REPLACED_AFTER = 2.0  # A leaving child keeps its slot this long.
+KILLED_AFTER = 60.0  # A leaving child whose shutdown handler hangs.
 
 
 class Resizer:
     """Moves a pool toward an absolute size. Safe to call again at any time."""
 
     PRIVATE_PARTS: tuple[str, ...] = ()
+    forker: Forker | None = None
 
     def __init__(self, worker: Any) -> None:
         self.worker = worker
@@ -30,15 +34,67 @@ class Resizer:
         """Slots that can run a task now, or are running their last one."""
         raise NotImplementedError
 
-    def move_to(self, size: int) -> None:
+    def pids(self) -> list[int]:
+        """The processes that run tasks."""
+        raise NotImplementedError
+
+    def in_hand(self) -> int:
+        """Tasks that are running, or could be."""
+        return len(state.reserved_requests)
+
+    def move_to(self, size: int, most: int) -> None:
+        """Have `size` slots. The worker may have up to `most` at short notice."""
         raise NotImplementedError
 
 
-class PreforkResizer(Resizer):
+class ProcessResizer(Resizer):
+    """A child is asked to leave, and answers whether it will."""
+
+    forker: Forker
+
+    def __init__(self, worker: Any) -> None:
+        super().__init__(worker)
+        self.forker = Forker(self.pool)
+        self._leaving: dict[int, float] = {}  # By process id, since when.
+        handlers = self.pool._result_handler.state_handlers
+        handlers[child.STAYING], handlers[child.LEAVING] = self._on_staying, self._on_leaving
+
+    def pids(self) -> list[int]:
+        return [each.pid for each in self.pool._pool if each.pid and each.pid not in self._leaving]
+
+    def in_hand(self) -> int:
+        return max(super().in_hand(), len(self.pool._cache))  # celery-batches reserves nothing.
+
+    def _on_staying(self, pid: int) -> None:
+        raise NotImplementedError
+
+    def _on_leaving(self, pid: int) -> None:
+        self._leaving.setdefault(pid, time.monotonic())
+
+    def _fork_missing(self, size: int, most: int) -> None:
+        pool, now = self.pool, time.monotonic()
+        if self._leaving:
+            pool.maintain_pool()  # Celery can miss an exit for seconds.
+            for pid in self._leaving.keys() - {each.pid for each in pool._pool}:
+                del self._leaving[pid]
+        leaving = [*self._leaving.items()]
+        for pid in (pid for pid, since in leaving if now - since > KILLED_AFTER):
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        stuck = sum(now - since > REPLACED_AFTER for _, since in leaving)
+        wanted = min(size + len(leaving), most + stuck, len(pool._pool) + FORKS_AT_A_TIME)
+        # A leaving child counts only while its replacement is forked, or it would get a second.
+        pool._processes = wanted
+        if wanted > len(pool._pool):
+            pool.maintain_pool()
+        pool._processes = min(size, wanted)
+
+
+class PreforkResizer(ProcessResizer):
     """Prefork on the event loop, where each child has its own pipe.
 
     Celery's shrink ends any child that has not acknowledged a job, though it may have been sent
-    one. Here a child first stops being fed, and leaves once no job names it.
+    one. Here a child first stops being fed, and is asked to leave once no job names it.
     """
 
     PRIVATE_PARTS = (
@@ -54,108 +110,142 @@ class PreforkResizer(Resizer):
     def __init__(self, worker: Any) -> None:
         super().__init__(worker)
         self._retiring: set[Any] = set()
-        self._dismissed: set[Any] = set()
+        self._asked_at: dict[int, float] = {}
+        handlers, self._gate = self.pool._result_handler.state_handlers, worker.semaphore
+        on_up, self._release, jobs = handlers[WORKER_UP], self._gate.release, self.pool._cache
+
+        def admit_when_up(pid: int) -> None:
+            on_up(pid)
+            self._admit()
+
+        def release_unless_shrunk() -> None:
+            if len(jobs) <= self._gate.initial_value:  # The job that ended is still counted.
+                self._release()
+
+        handlers[WORKER_UP], self._gate.release = admit_when_up, release_unless_shrunk
 
     def ready(self) -> int:
-        return len(set(self.pool._fileno_to_inq.values()) - self._dismissed)
+        return sum(each.pid not in self._leaving for each in self.pool._fileno_to_inq.values())
 
-    def move_to(self, size: int) -> None:
+    def move_to(self, size: int, most: int) -> None:
         pool = self.pool
-        if self._retiring or self._dismissed or not len(pool._pool) == pool._processes == size:
+        if self._retiring or self._leaving or not len(pool._pool) == pool._processes == size:
             self._retire_surplus(size)
-            self._fork_missing(size)
-        self._admit(size)
+            self._fork_missing(size, most)
+        self._admit()
+
+    def _on_staying(self, pid: int) -> None:
+        if self._leaving.pop(pid, None):
+            self._retiring.update(each for each in self.pool._pool if each.pid == pid)
 
     def _retire_surplus(self, size: int) -> None:
-        pool = self.pool
-        self._dismissed.intersection_update(pool._pool)
+        pool, now = self.pool, time.monotonic()
         # Celery may close a dead child's pipe, and reuse its number, before it drops the child.
         reachable = set(pool._fileno_to_inq.values()).intersection(pool._pool)
         self._retiring &= reachable
+        self._asked_at = {p: at for p, at in self._asked_at.items() if now - at < ASK_AGAIN_AFTER}
         # A job put back by a dead child names whichever new child got that child's pipe.
         unsent = set(pool.outbound_buffer)
         busy_since = {
-            child: job._time_accepted or float("inf")
+            each: job._time_accepted or float("inf")
             for job in set(pool._cache.values()) - unsent
-            for child in (job._write_to, job._scheduled_for)
-            if child
+            for each in (job._write_to, job._scheduled_for)
+            if each
         }
-        # Idle children go first, then the latest to have started: old jobs tend to last.
+        # Idle children go first, then those whose job is newest, since old jobs tend to last.
+        # Of idle ones the youngest go, having the least loaded and cached.
         candidates = sorted(
-            reachable - self._dismissed,
-            key=lambda c: (c in busy_since, c not in self._retiring, -busy_since.get(c, 0)),
+            (each for each in reachable if each.pid not in self._leaving),
+            key=lambda c: (
+                c in busy_since,
+                c.pid in self._asked_at,
+                c not in self._retiring,
+                -busy_since.get(c, c._identity[-1]),
+            ),
         )
-        surplus = max(0, len(pool._pool) - len(self._dismissed) - size)
-        retiring = set(candidates[:surplus])
-        for child in self._retiring - retiring:
-            pool._all_inqueues.add(child.inqW_fd)
-            if child in busy_since:
-                pool._busy_workers.add(child.inqW_fd)
-        for child in retiring:
-            pool._all_inqueues.discard(child.inqW_fd)
-            pool._busy_workers.discard(child.inqW_fd)
-            if child not in busy_since:
-                child.inq._writer.send(Farewell())
-                self._dismissed.add(child)
-        self._retiring = retiring - self._dismissed
+        retiring = set(candidates[: max(0, len(candidates) - size)])
+        for each in self._retiring - retiring:
+            pool._all_inqueues.add(each.inqW_fd)
+            if each in busy_since:
+                pool._busy_workers.add(each.inqW_fd)
+        for each in retiring:
+            pool._all_inqueues.discard(each.inqW_fd)
+            pool._busy_workers.discard(each.inqW_fd)
+            if each not in busy_since and each.pid not in self._asked_at:
+                each.inq._writer.send(child.ExitMessage())
+                self._asked_at[each.pid] = self._leaving[each.pid] = now
+        self._retiring = {each for each in retiring if each.pid not in self._leaving}
 
-    def _fork_missing(self, size: int) -> None:
-        pool = self.pool
-        pool._processes = min(size, len(pool._pool) + FORKS_AT_A_TIME)
-        if pool._processes > len(pool._pool):
-            pool.on_grow(0)
-            # Celery collects garbage before each fork, which is most of its cost. Once will do.
-            gc.collect()
-            already_frozen = gc.get_freeze_count()
-            gc.freeze()
-            try:
-                pool.maintain_pool()
-            finally:
-                if not already_frozen:
-                    gc.unfreeze()
-        elif self._dismissed:
-            pool.maintain_pool()  # Celery can miss an exit for seconds, and that delays regrowing.
-
-    def _admit(self, size: int) -> None:
-        """Let as many jobs into the pool as it has slots. Celery's own count drifts."""
-        gate = self.worker.semaphore
-        gate.initial_value = size + len(self._retiring)
-        while gate._waiting and len(self.pool._cache) < gate.initial_value:
-            gate.release()
-        gate.value = max(0, gate.initial_value - len(self.pool._cache))
+    def _admit(self) -> None:
+        """Let in only jobs that a child can take now. The others can still be given back."""
+        gate, jobs = self._gate, self.pool._cache
+        elsewhere = sum(
+            bool(job._worker_lost) or job._write_to in self._retiring for job in jobs.values()
+        )
+        gate.initial_value = len(self.pool._all_inqueues) + elsewhere
+        while gate._waiting and len(jobs) < gate.initial_value:
+            self._release()
+        gate.value = max(0, gate.initial_value - len(jobs))
 
 
-class SharedPipeResizer(Resizer):
-    """Prefork without the event loop: children share one pipe, and the next idle one leaves."""
+class SharedPipeResizer(ProcessResizer):
+    """Prefork without the event loop: children share one pipe, and the next idle one is asked."""
 
     PRIVATE_PARTS = ("_pool", "_processes", "_taskqueue")
 
     def __init__(self, worker: Any) -> None:
         super().__init__(worker)
-        # A full pool would block the consumer, and with it remote control. See `prefetch`.
+        # A full pool would block the consumer, and with it remote control. See `Intake`.
         worker.pool.putlocks = False
+        self._unanswered = 0
+        self._ask_at = 0.0
 
     def ready(self) -> int:
-        return len(self.pool._pool)
+        return len(self.pids())
 
-    def move_to(self, size: int) -> None:
-        surplus = self.pool._processes - size
-        self.pool._processes = size  # The pool's supervisor thread forks up to this.
-        if surplus > 0:
-            self.pool._taskqueue.put(([Farewell()] * surplus, None))
+    def move_to(self, size: int, most: int) -> None:
+        with self.forker.lock:
+            self._fork_missing(size, most)
+            surplus = min(self.ready() - size, self.ready() - self.in_hand() + 1) - self._unanswered
+            if surplus > 0 and time.monotonic() >= self._ask_at:
+                self._unanswered += surplus
+                self.pool._taskqueue.put(([child.ExitMessage()] * surplus, None))
+
+    def _on_staying(self, pid: int) -> None:
+        with self.forker.lock:
+            self._unanswered -= 1
+            self._ask_at = time.monotonic() + ASK_AGAIN_AFTER
+
+    def _on_leaving(self, pid: int) -> None:
+        with self.forker.lock:
+            self._unanswered -= 1
+            super()._on_leaving(pid)
 
 
 class GeventResizer(Resizer):
+    """A greenlet exists only while its task runs, so only the pool's limit moves."""
+
     PRIVATE_PARTS = ("_semaphore", "size")
 
     def ready(self) -> int:
-        return max(self.pool.size, len(self.pool))
+        return max(self.worker.pool.limit, len(self.pool))
 
-    def move_to(self, size: int) -> None:
-        change, self.pool.size = size - self.pool.size, size
+    def pids(self) -> list[int]:
+        return [os.getpid()]
+
+    def move_to(self, size: int, most: int) -> None:
+        change, self.pool.size = most - self.pool.size, most
         self.pool._semaphore.counter += min(change, 0)
         for _ in range(change):
             self.pool._semaphore.release()  # Unlike raising the counter, this wakes the consumer.
+        if len(state.active_requests) > len(self.pool):
+            self._forget_dead()
+
+    def _forget_dead(self) -> None:
+        """Celery lists a task as active for good if an error escapes its greenlet."""
+        alive = set(map(id, self.pool))
+        for request in [r for r in state.active_requests if r.worker_pid not in alive]:
+            state.task_ready(request)
 
 
 def resizer_class(pool_type: str, on_event_loop: bool) -> type[Resizer] | None:

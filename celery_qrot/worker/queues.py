@@ -15,6 +15,31 @@ def served(consumer: Any) -> list[Any]:
     return [q for q in queues if q.name != direct and not isinstance(q, Broadcast)]
 
 
+def direct(consumer: Any) -> str:
+    return worker_direct(consumer.hostname).name if consumer.app.conf.worker_direct else ""
+
+
+def strict_order(consumer: Any) -> list[str]:
+    """Under Redis's `queue_order_strategy`, the order in which it tries its queues."""
+    channel: Any = consumer.task_consumer and consumer.task_consumer.channel
+    if getattr(channel, "queue_order_strategy", None) not in ("priority", "sorted"):
+        return []
+    return list(channel._queue_cycle.consume(len(channel.active_queues)))
+
+
+def survives_without_consumers(queue: Any) -> bool:
+    expires = queue.expires or "x-expires" in (queue.queue_arguments or {})
+    return not (queue.auto_delete or queue.exclusive or expires)
+
+
+def why_not_drainable(consumer: Any) -> str:
+    on_rabbitmq = consumer.connection and consumer.connection.transport.driver_type == "amqp"
+    for queue in served(consumer) if on_rabbitmq else ():
+        if not survives_without_consumers(queue):
+            return f"RabbitMQ deletes queue {queue.name}, and its tasks, when its consumers stop"
+    return ""
+
+
 def queue_finder(consumer: Any) -> Callable[[Any], str]:
     """A delivery names its exchange and routing key, never its queue."""
     routes: dict[tuple[str, str], str] = {}
@@ -27,7 +52,7 @@ def queue_finder(consumer: Any) -> Callable[[Any], str]:
         if route not in routes:
             if len(routes) > 1000:
                 routes.clear()
-            queues = sorted(served(consumer), key=lambda queue: -_fit(queue, *route))
+            queues = sorted(consumer.task_consumer.queues, key=lambda queue: -_fit(queue, *route))
             routes[route] = queues[0].name if queues else ""
         return routes[route]
 

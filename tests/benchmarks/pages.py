@@ -21,9 +21,9 @@ DAY = 86400
 
 def fill():
     """Each table as full as pruning lets it be: minutes, then two hours of ticks."""
-    from celery_qrot.durations.book import MOST_TASKS
-    from celery_qrot.history.retention import EVERY_TICK_FOR, MOST_DECISIONS, tidy_pool
-    from celery_qrot.models import Decision, Sample, Task
+    from celery_qrot.durations.estimates import MOST_TASKS
+    from celery_qrot.django.history.retention import EVERY_TICK_FOR, MOST_ROWS, tidy_pool
+    from celery_qrot.django.models import Decision, Sample, Task
 
     from .. import history
 
@@ -37,9 +37,7 @@ def fill():
         rows = (history.sample(p, now - age, seconds, merged=seconds > 5, **noise) for p in pools)
         Sample.objects.bulk_create(rows)
     Decision.objects.bulk_create(
-        history.decision(pool, now - age * 20)
-        for age in range(MOST_DECISIONS + 99)
-        for pool in pools
+        history.decision(pool, now - age * 20) for age in range(MOST_ROWS + 99) for pool in pools
     )
     Task.objects.bulk_create(
         Task(
@@ -76,7 +74,7 @@ def main(stack):
     from django.contrib.auth.models import User
     from django.db import transaction
 
-    from celery_qrot.admin.charts import RANGES
+    from celery_qrot.django.admin.charts import RANGES
 
     call_command("migrate", verbosity=0)
     with transaction.atomic():

@@ -1,12 +1,12 @@
-"""Hour-long generated workloads. Each shape takes a seeded random generator."""
+"""Generated workloads, an hour long unless they say otherwise. Each shape takes a seeded random generator."""
 
 import math
 import random
 from dataclasses import replace
 
-from celery_qrot.simulation.replay import Job
+from celery_qrot.simulation.traces import Job
 
-HOUR = 3600
+HOUR, DAY = 3600, 86400
 
 
 def around(mean, sigma=0.5):
@@ -24,13 +24,13 @@ def batch(rng, task, at, size, duration, queue=""):
     return [Job(at + rng.random(), task, duration(rng, at), queue) for _ in range(size)]
 
 
-def steady(rng):
-    yield from stream(rng, "resize", 6, around(2.5))
+def steady(rng, end=HOUR):
+    yield from stream(rng, "resize", 6, around(2.5), end=end)
 
 
-def wave(rng):
+def wave(rng, end=HOUR):
     yield from stream(
-        rng, "resize", 10, around(3), shape=lambda at: 0.55 + 0.45 * math.sin(at / 170)
+        rng, "resize", 10, around(3), end=end, shape=lambda at: 0.55 + 0.45 * math.sin(at / 170)
     )
 
 
@@ -42,8 +42,8 @@ def bursts(rng):
         )
 
 
-def mix_shift(rng):
-    for start in range(0, HOUR, 1200):
+def mix_shift(rng, end=HOUR):
+    for start in range(0, end, 1200):
         yield from stream(rng, "mail", 12, around(0.2), start, start + 600)
         yield from stream(rng, "report", 1, around(20), start + 600, start + 1200)
 
@@ -82,6 +82,23 @@ def two_queues(rng):
     yield from stream(rng, "notify", 5, around(0.8), queue="urgent")
     for start in range(100, HOUR - 600, 900):
         yield from batch(rng, "index", start + rng.uniform(0, 300), 1200, around(3), "bulk")
+
+
+def batches(rng, times, trickle=0.2, size=360):
+    """A trickle, and a batch at each time, with a few seconds of jitter and a fifth in size."""
+    yield from stream(rng, "mail", trickle, around(0.5), times[0] - 600, times[-1] + 600)
+    for at in times:
+        count = round(size * rng.uniform(0.8, 1.2))
+        yield from batch(rng, "digest", at + rng.uniform(-3, 3), count, around(2.5))
+
+
+def sparse(rng, days=4):
+    """Jobs of 30 s that come in small groups, on busy days and quiet nights."""
+    def daylight(at):
+        return 0.03 + 0.97 * max(0, math.sin(at / DAY * 2 * math.pi))
+
+    for first in stream(rng, "build", 0.1, around(30), end=days * DAY, shape=daylight):
+        yield from batch(rng, "build", first.enqueued_at, rng.choice([1, 1, 1, 2, 3]), around(30))
 
 
 SHAPES = [

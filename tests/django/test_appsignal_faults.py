@@ -3,9 +3,9 @@ import threading
 import pytest
 from werkzeug import Response
 
-from celery_qrot import conf
+from celery_qrot import config
 from celery_qrot.durations import appsignal
-from celery_qrot.durations.feed import Feed
+from celery_qrot.durations.cache import AppSignalCache
 
 from ..appsignal import TOKEN, rest
 
@@ -47,13 +47,20 @@ def test_a_fault_keeps_the_last_good_values_and_is_logged_once(
 ):
     httpserver.expect_oneshot_request("/api/v2/metrics/list").respond_with_handler(rest)
     httpserver.expect_request("/api/v2/metrics/list").respond_with_handler(handler)
-    feed = Feed(conf.AppSignal(APP_ID="app", TOKEN=TOKEN, URL=httpserver.url_for("/")))
-    feed.refresh(0, patience=30)
+    feed = AppSignalCache(config.AppSignal(APP_ID="app", TOKEN=TOKEN, URL=httpserver.url_for("/")))
+    feed.refresh(0, wait_for=30)
     if handler is slow:
         monkeypatch.setattr(appsignal, "TIMEOUT", 0.05)
     for hour in (1, 2):
-        feed.refresh(3600 * hour, patience=30)
+        feed.refresh(3600 * hour, wait_for=30)
     assert feed.cached.means["short"].seconds == 0.3
     assert cause in feed.cached.problem
     assert caplog.text.count(cause) == 1
     assert TOKEN not in caplog.text + feed.cached.model_dump_json()
+
+
+def test_pages_in_a_namespace_of_their_own_are_not_tasks(httpserver):
+    rows = [("api", "GET /orders", 5.0), ("mail", "shop.send", 300.0), ("background", "b", 1.0)]
+    httpserver.expect_request("/api/v2/metrics/list").respond_with_handler(lambda r: rest(r, rows))
+    account = config.AppSignal(APP_ID="app", TOKEN=TOKEN, URL=httpserver.url_for("/"))
+    assert set(appsignal.fetch(account, tasks={"shop.send"})[0]) == {"shop.send", "b"}

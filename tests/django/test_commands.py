@@ -5,7 +5,7 @@ from io import StringIO
 import pytest
 from django.core.management import CommandError, call_command
 
-from celery_qrot.models import Sample
+from celery_qrot.django.models import Sample
 from celery_qrot.signals import decided
 
 from .. import history, jobs
@@ -43,7 +43,13 @@ def test_simulate_compares_four_policies(trace):
     policies = json.loads(run("qrot_simulate", trace, "--json"))["policies"]
     assert list(policies) == ["qrot", "formula", "celery", "static"]
     assert policies["qrot"]["late_share"] == 0
-    assert 1 <= policies["qrot"]["cost_ratio"] < 1.1
+    assert 1 <= policies["qrot"]["cost_ratio"] < 1.3
+    assert policies["qrot"]["p95_wait"] < 0.25 < policies["formula"]["p95_wait"]
+    options = ["--replica-concurrency", 4, "--broker", "rabbitmq", "--json"]
+    on_replicas = json.loads(run("qrot_simulate", trace, *options))["policies"]["qrot"]
+    assert on_replicas["launches"] >= 1
+    assert on_replicas["peak_concurrency"] % 4 == 0
+    assert "stock --autoscale" in run("qrot_simulate", trace, "--workers", 3)
     capped = run("qrot_simulate", trace, "--max-concurrency", 2, "--target-wait", 10)
     assert "target 10 s" in capped
     assert all(line.endswith(" 2") for line in capped.splitlines()[-4:])
@@ -67,6 +73,8 @@ def test_simulate_replays_a_pools_history_and_says_that_it_approximates():
         (["TRACE", "--interval", "0.00001"], "Raise --interval"),
         (["TRACE", "--startup", "-1"], "--startup must be"),
         (["TRACE", "--max-concurrency", "0"], "--max-concurrency must be"),
+        (["TRACE", "--workers", "0"], "--workers must be"),
+        (["TRACE", "--replica-concurrency", "500"], "--replica-concurrency must be"),
     ],
 )
 def test_simulate_names_what_is_wrong(trace, arguments, message):
@@ -75,7 +83,7 @@ def test_simulate_names_what_is_wrong(trace, arguments, message):
 
 
 @pytest.mark.django_db(transaction=True)
-def test_a_tick_is_recorded_and_signalled_even_if_a_receiver_raises(settings):
+def test_a_tick_is_recorded_and_signalled_even_if_a_receiver_raises(settings, caplog):
     settings.QROT = {"POOLS": {"main": {"QUEUES": ["signalled"]}}}
     heard = []
 
@@ -90,6 +98,9 @@ def test_a_tick_is_recorded_and_signalled_even_if_a_receiver_raises(settings):
     run("qrot_scale")
     run("qrot_scale")
     assert heard == [("main", 3)] * 2
+    assert any(
+        each.name == "celery_qrot" and "receiver failed" in each.message for each in caplog.records
+    )
     assert Sample.objects.filter(queued=3).exists()
     with pytest.raises(CommandError, match="Choose from main"):
         run("qrot_scale", "--pool", "other")

@@ -3,7 +3,7 @@ import re
 import pytest
 from django.core.checks import run_checks
 
-from celery_qrot import conf
+from celery_qrot import config
 
 from ..site import ROOT
 
@@ -23,7 +23,7 @@ def test_each_example_runs_and_its_settings_pass_the_checks(settings, code):
 
 
 def test_every_setting_is_documented():
-    sections = (conf.Config, conf.Pool, conf.AppSignal, conf.Floor, conf.Scaler)
+    sections = (config.StandaloneConfig, config.Pool, config.AppSignal, config.Floor, config.Scaler)
     page = (ROOT / "docs/settings.md").read_text()
     assert [key for each in sections for key in each.model_fields if key.upper() not in page] == []
 

@@ -1,19 +1,19 @@
 import time
 from datetime import datetime, timezone
+from zoneinfo import ZoneInfo
 
 import pytest
-from celery import Celery
 from django.core.management import call_command
 from django.db.models import Max, Sum
 
-from celery_qrot import conf
-from celery_qrot.controller.bounds import bounds_now
-from celery_qrot.history import leases, retention, tasks
-from celery_qrot.models import Decision, Pool, Sample, Task
+from celery_qrot.django.history import leases, retention, tasks
+from celery_qrot.django.models import Decision, Pool, Sample, Task
 from celery_qrot.planning.durations import Estimate
-from celery_qrot.scalers.capacity import Capacity
+from celery_qrot.planning.foresight import Calendar
+from celery_qrot.recording.store import TaskUpdate
 
 from .. import history
+from ..rig import Rig, report
 
 pytestmark = pytest.mark.django_db
 
@@ -40,7 +40,7 @@ def test_names_that_differ_only_in_case_are_kept_apart():
 def test_estimates_are_stored_and_replaced():
     for seconds in (1.0, 2.5):
         estimate = Estimate().learn([(seconds, 3)])
-        tasks.save({"a": tasks.TaskUpdate(estimate, estimate, 10)}, now=0)
+        tasks.save({"a": TaskUpdate(estimate, estimate, 10)}, now=0)
     assert tasks.load() == {"a": estimate}
     assert Task.objects.get().worked == 20
 
@@ -57,7 +57,7 @@ def test_old_ticks_become_minutes_that_keep_peaks_and_totals():
 
 
 def test_what_is_older_than_the_history_or_past_its_limits_is_pruned(monkeypatch):
-    monkeypatch.setattr(retention, "MOST_DECISIONS", 3)
+    monkeypatch.setattr(retention, "MOST_ROWS", 3)
     monkeypatch.setattr(retention, "MOST_TASKS", 2)
     pool, now = history.pool(), time.time()
     history.pool("gone", at=now - 15 * DAY)
@@ -77,8 +77,8 @@ def test_what_is_older_than_the_history_or_past_its_limits_is_pruned(monkeypatch
 )
 def test_a_recurring_floor_holds_for_its_duration_in_celerys_time_zone(utc, minimum):
     floor = {"CRON": "0 9 * * mon-fri", "DURATION": 7200, "MIN_CONCURRENCY": 8}
-    app = Celery(set_as_current=False)
-    app.conf.timezone = "Europe/Amsterdam"
-    now = datetime.fromisoformat(f"2027-01-{utc}:30").replace(tzinfo=timezone.utc).timestamp()
-    capacity = Capacity([], current=1, paid=1, floor=1, ceiling=20, startup=0)
-    assert bounds_now(conf.Pool(FLOORS=[floor]), capacity, Pool(), app, now).minimum == minimum
+    rig = Rig(report(), POOLS={"celery": {"FLOORS": [floor]}})
+    rig.calendar = lambda now: Calendar(ZoneInfo("Europe/Amsterdam"))
+    rig.now = datetime.fromisoformat(f"2027-01-{utc}:25").replace(tzinfo=timezone.utc).timestamp()
+    rig.tick()
+    assert rig.sent[-1].arguments["min"] == minimum

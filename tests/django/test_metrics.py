@@ -1,7 +1,9 @@
 import asyncio
 import time
+from unittest.mock import Mock
 
 import pytest
+from django.db import Error
 from prometheus_client import REGISTRY
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -16,7 +18,7 @@ def scrape(client, token="hunter2"):
 
 def values(response):
     families = text_string_to_metric_families(response.text)
-    return {(s.name, s.labels["pool"]): s.value for family in families for s in family.samples}
+    return {(s.name, s.labels.get("pool")): s.value for family in families for s in family.samples}
 
 
 @pytest.mark.parametrize(("ours", "offered"), [(None, "None"), ("", ""), ("hunter2", "hunter")])
@@ -49,3 +51,17 @@ def test_the_middleware_counts_by_route_under_wsgi_and_asgi(client, async_client
     between = worked()
     asyncio.run(async_client.get("/static/two"))
     assert before < between < worked() == worked()
+
+
+def test_a_database_that_is_down_is_a_metric_and_not_an_error(client, settings, monkeypatch):
+    settings.QROT = {"METRICS_TOKEN": "hunter2"}
+    monkeypatch.setattr("django.db.backends.utils.CursorWrapper.execute", Mock(side_effect=Error))
+    assert values(scrape(client)) == {("qrot_database_up", None): 0}
+
+
+def test_a_pool_that_ticks_pass_over_has_no_series(client, settings):
+    settings.QROT = {"METRICS_TOKEN": "hunter2"}
+    history.pool("removed", at=time.time() - 200)
+    history.pool("main", states=["cores full"])
+    assert 'qrot_pool_held_back{limit="cores",pool="main"} 1' in scrape(client).text
+    assert "removed" not in scrape(client).text

@@ -51,7 +51,8 @@ def test_ecs_protects_the_tasks_that_stay_before_it_shrinks(ecs, refused):
     protect = {"cluster": cluster, "protectionEnabled": True, "expiresInMinutes": 5}
     with Stubber(ecs._ecs) as stub:
         expect = stub.add_response
-        expect("describe_services", {"services": [{"deployments": [{}]}]})
+        for _ in range(2):
+            expect("describe_services", {"services": [{"deployments": [{}]}]})
         expect("list_tasks", {"taskArns": arns})
         expect("describe_tasks", {"tasks": tasks})
         if refused:
@@ -66,6 +67,15 @@ def test_ecs_protects_the_tasks_that_stay_before_it_shrinks(ecs, refused):
         expect("update_service", {}, {"cluster": cluster, "service": "w", "desiredCount": 11})
         ecs.scale(11, ["ip-10-0-0-11.ec2.internal"])
         stub.assert_no_pending_responses()
+
+
+def test_ecs_holds_while_it_would_rebalance_zones_afterwards(ecs):
+    with Stubber(ecs._ecs) as stub:
+        stub.add_response(
+            "describe_services", {"services": [{"availabilityZoneRebalancing": "ENABLED"}]}
+        )
+        with pytest.raises(CannotShrink, match="availabilityZoneRebalancing to DISABLED"):
+            ecs.scale(1, ["a"])
 
 
 def test_a_missing_extra_is_named(monkeypatch):
@@ -104,6 +114,7 @@ def test_heroku_sets_the_formation_and_knows_which_dynos_go_first(httpserver, fo
     scaler.scale(10, [])
     assert scaler.count() == formation["quantity"] == 10
     assert scaler.removal_order(["worker.9", "worker.10"]) == ["worker.10", "worker.9"]
+    assert scaler.removal_order(["worker-5d8f9c7b6-x2x4z"]) is None  # Fir.
     with pytest.raises(CannotShrink, match=r"worker\.N"):
         scaler.removal_order(["worker.1", "run.4711"])
     with pytest.raises(requests.HTTPError, match="401"):

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from django.core.checks import run_checks
 
-from celery_qrot.conf import config
+from celery_qrot.django.settings import config
 
 
 def pool(**keys):
@@ -31,6 +31,8 @@ def scaled(backend, **options):
         (pool(MIN_CONCURRENCY=9, MAX_CONCURRENCY=2), 3, "MIN_CONCURRENCY above MAX_CONCURRENCY"),
         (pool(SCALER={"BACKEND": "x"}), 3, "Set MAX_CONCURRENCY"),
         ({"POOLS": {"a": {}, "b": {}}}, 3, "same QUEUES"),
+        ({"ALERT_WEBHOOK": "hunter2"}, 2, "should be a URL"),
+        ({"MAX_TOTAL_CONCURRENCY": 2, **pool(MIN_CONCURRENCY=3)}, 3, "more than MAX_TOTAL"),
         (scaled("no.such.Scaler"), 4, "No module named"),
         (scaled("json.JSONDecoder"), 4, "not a complete ReplicaScaler"),
         (scaled("celery_qrot.scalers.heroku.Heroku", token="hunter2"), 4, "'app'"),
@@ -49,6 +51,13 @@ def test_each_queue_has_the_most_specific_target(settings):
     queues = {"a": timedelta(minutes=2), "b": None}
     settings.QROT = {"TARGET_WAIT": 7, **pool(QUEUES=queues, TARGET_WAIT=9)}
     assert [config().target_for(queue) for queue in "abc"] == [120, 9, 7]
+
+
+def test_a_queues_own_target_comes_before_a_pattern_and_before_its_pools(settings):
+    targets = {"host-*": 60, "host-7": 90, "urgent": 5}
+    settings.QROT = {"QUEUE_TARGETS": targets, **pool(QUEUES=["urgent", "mail"], TARGET_WAIT=9)}
+    queues = ("host-1", "host-7", "urgent", "mail", "other")
+    assert [config().target_for(queue) for queue in queues] == [60, 90, 5, 9, 30]
 
 
 def test_appsignal_is_read_from_the_environment(settings, monkeypatch):

@@ -12,7 +12,8 @@ from celery import Celery, signals
 from redis import Redis
 
 from celery_qrot import stamp
-from celery_qrot.brokers import Broker
+from celery_qrot.brokers import Queues
+from celery_qrot.brokers.control import Control
 
 from .. import servers
 from ..servers import program, wait_for
@@ -69,7 +70,7 @@ class Contract:
 
     @pytest.fixture
     def broker(self, app):
-        with app, closing(Broker(app)) as broker:
+        with app, closing(Queues(app)) as broker:
             yield broker
 
     def length(self, broker, queue):
@@ -130,6 +131,21 @@ class TestSQS(Contract):
             assert (lanes[queue].length, lanes[queue].in_flight) == (2, 1)
             assert "QueueUrls" not in sqs.list_queues(QueueNamePrefix="absent")
 
+    def test_a_queue_that_is_not_predefined_is_empty(self, app, moto, queue):
+        app.send_task("a", queue=queue)
+        with app.connection_for_read() as connection:
+            url = connection.default_channel.sqs().get_queue_url(QueueName=queue)["QueueUrl"]
+        keys = {"access_key_id": "dummy", "secret_access_key": "dummy"}
+        options = {"is_secure": False, "predefined_queues": {queue: {"url": url, **keys}}}
+        with closing(Queues(connect(f"sqs://dummy:dummy@{moto}", options))) as broker:
+            assert sum(lane.length for lane in broker.read([queue, "celery"])) == 1
+
+    def test_a_fifo_queue_is_known_to_be_served_in_turn(self, app, broker, queue):
+        app.send_task("a", queue=f"{queue}.fifo")
+        assert [(lane.length, lane.serial) for lane in broker.read([f"{queue}.fifo"])] == [
+            (1, True)
+        ]
+
 
 class TestAnotherTransport(Contract):
     @pytest.fixture
@@ -144,22 +160,34 @@ def test_a_long_redis_queue_is_sampled_and_the_sample_is_carried_on(redis):
     b, a = client.lrange("celery", 0, -1)
     client.lpush("celery", *[a] * 29_999, *[b] * 19_999)
     app.send_task("newest")
-    with closing(Broker(app)) as broker:
+    with closing(Queues(app)) as broker:
         [first] = broker.read(["celery"])
         client.rpop("celery", 10_000)
         [second] = broker.read(["celery"])
-    assert len(first.sample) < 3000
+    assert len(first.sample) < 9000
     assert (second.length, second.taken) == (40_001, 10_000)
-    assert {at - 10_000 for at in first.sample if at >= 10_000} < set(second.sample)
+    assert len({at - 10_000 for at in first.sample} & set(second.sample)) > len(first.sample) / 2
     tasks = {at: message.task for at, message in second.sample.items() if at < 40_000}
     assert all(task == ("a" if at <= 20_000 else "b") for at, task in tasks.items())
 
 
+def test_each_cold_look_at_a_long_queue_reads_thousands_of_other_windows(redis, monkeypatch):
+    monkeypatch.setattr("celery_qrot.brokers.redis.MOST_SECONDS_COLD", 60)
+    app, client, samples = connect(redis.url), Redis.from_url(redis.url), []
+    app.send_task("a")
+    client.lpush("celery", *[client.lindex("celery", 0)] * 100_000)
+    for _ in range(2):
+        with closing(Queues(app)) as broker:
+            samples.append(set(broker.read(["celery"])[0].sample))
+    assert min(map(len, samples)) > 7500
+    assert samples[0] != samples[1]
+
+
 def test_a_broker_that_keeps_failing_leaves_no_files_open(redis, monkeypatch):
-    monkeypatch.setattr("celery_qrot.brokers.control.PATIENCE", 0.01)
-    broker, open_files = Broker(connect(redis.url)), []
+    monkeypatch.setattr("celery_qrot.brokers.control.REPLY_TIMEOUT", 0.01)
+    broker, open_files = Control(connect(redis.url)), []
     for _ in range(6):
-        broker.control.ask("ping", {})
+        broker.ask("ping", {})
         redis.process.kill()
         broker.close(politely=False)
         redis.start()

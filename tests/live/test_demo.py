@@ -13,7 +13,9 @@ def test_the_demo_needs_no_server_and_cleans_up_on_ctrl_c(tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     command = [sys.executable, ROOT / "example_project/demo.py"]
     with Process(command, tmp_path / "log", {"TMPDIR": str(scratch)}) as demo:
-        demo.until(lambda: re.search(r"\d\d → \d:", demo.output))  # The first burst is cleared.
+        demo.until(
+            lambda: re.search(r"(?s)→ \d\d: .*tasks get slots as they come", demo.output)
+        )  # The first burst is cleared.
         address = re.search(r"http://\S+", demo.output)[0]
         assert "Log in" in requests.get(address).text
         children = demo.children(recursive=True)

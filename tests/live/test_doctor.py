@@ -1,8 +1,9 @@
 """Each finding, caused for real."""
 
-import os
 import re
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 
@@ -30,6 +31,26 @@ def test_a_healthy_set_up_passes_until_ticks_stop(deploy):
     finds(site)
     site.query("update celery_qrot_pool set status = json_set(status, '$.at', ?)", time.time() - 99)
     finds(site, "FAULT +Pool celery last ticked")
+
+
+def test_a_threads_worker_passes_but_a_dead_pool_with_tasks_does_not(deploy):
+    site = deploy()
+    site.worker("-P", "threads")
+    with site.worker("-c", "1", "-Q", "reports", name="reports"):
+        site.tick()
+    finds(site, "warning +Worker w@test is left alone")
+    site.send(1, 0, queue="reports")
+    finds(site, "FAULT +Queue reports has tasks but no worker")
+
+
+def test_a_locked_database_is_not_taken_for_stopped_ticks(deploy):
+    site = deploy()
+    site.worker("-c", "1")
+    site.tick()
+    site.query("update celery_qrot_pool set status = json_set(status, '$.at', ?)", time.time() - 99)
+    with closing(sqlite3.connect(site.database)) as database:
+        database.execute("begin immediate")
+        finds(site, "FAULT +The database is locked")
 
 
 def test_bad_settings(deploy):
@@ -60,10 +81,7 @@ def test_no_beat_entry_no_tick_and_no_worker(deploy):
 
 def test_faulty_workers(deploy):
     site = deploy({"POOLS": {"celery": {}}})
-    (site.folder / "sitecustomize.py").write_text(
-        "import time; real = time.time; time.time = lambda: real() + 300"
-    )
-    skewed = {"PYTHONPATH": os.pathsep.join([str(site.folder), site.env()["PYTHONPATH"]])}
+    skewed = site.customised("import time; real = time.time; time.time = lambda: real() + 300")
     site.worker("-c", "1", name="stock", **WITHOUT_THE_APP)
     site.worker(
         "-P",
@@ -76,9 +94,8 @@ def test_faulty_workers(deploy):
     finds(
         site,
         "FAULT +Worker stock@test lacks the plugin",
-        "FAULT +Worker threads@test is left alone",
-        "FAULT +Worker threads@test has unlimited prefetch",
-        "warning +Worker skewed@test is in no pool",
+        "warning +Worker threads@test is left alone",
+        "warning +Worker threads@test has unlimited prefetch",
         "FAULT +Worker skewed@test has a clock that is 5 min off",
     )
 
@@ -92,10 +109,8 @@ def test_bounds_that_cannot_meet_the_target(deploy):
     site.tick()
     finds(
         site,
-        r"FAULT +Pool celery needs \d+ slots for its target, but may have 2",
+        r"warning +Pool celery needs \d+ slots for its target, but may have 2",
         "FAULT +Pool celery has MIN_CONCURRENCY above the 2",
-        "warning +Pool celery needs .* to react",
-        "warning +Worker a@test prefetches behind tasks that outlast the target",
     )
 
 

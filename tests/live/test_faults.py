@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 import signal
 import sqlite3
 import time
@@ -13,6 +14,7 @@ from redis import Redis
 from .. import servers
 from ..servers import wait_for
 from ..site import WITHOUT_THE_APP, size_becomes, sqlite
+from ..stand_ins import StandIns
 
 BRISK = {"TARGET_WAIT": 3}
 
@@ -70,13 +72,13 @@ def test_when_the_broker_fails_nothing_shrinks_and_scaling_resumes(deploy, redis
     else:
         client.save()
         redis.process.kill()
-    site.until(lambda s: s["state"] == "failing")
+    site.until(lambda s: s["state"] == "failing" and not s["observed"])
     site.pin(None)
     assert "broker could not be read" in site.ticks(2)[-1]["reason"]
     assert len(worker.children()) == 3
     redis.process.signal(signal.SIGCONT) if fault == "hangs" else redis.start()
     size_becomes(worker, 1)
-    assert site.stats()["prefetch_count"] == 4
+    assert site.stats()["prefetch_count"] == 24
     scales_up_and_down(site, worker, 6)
     wait_for(lambda: len(client.keys()) <= keys)
     assert client.scard("_kombu.binding.reply.celery.pidbox") == 1
@@ -147,9 +149,10 @@ def test_a_silent_worker_stops_shrinking_for_a_while_but_not_for_ever(deploy, nu
     site.until(lambda s: len(s["workers"]) == 1)
     site.pin(None)
     for status in site.ticks(3):
-        assert status["reason"] == "Holding at 3: silent@test did not answer"
+        assert (status["rule"], status["allowance"]) == ("missing", 3)
+        assert "silent@test did not answer" in status["reason"]
+    assert site.until(lambda status: status["rule"] != "missing")["running"] == 0
     size_becomes(other, 1)
-    assert site.ticks(1)[0]["running"] == 0
 
 
 def test_a_worker_restarted_under_its_name_is_counted_once(deploy):
@@ -188,9 +191,7 @@ def test_a_worker_that_lacks_the_app_is_sent_no_command(deploy):
 )
 def test_with_unexpected_internals_the_worker_runs_as_stock_and_says_so_once(deploy, change):
     site = deploy()
-    (site.folder / "sitecustomize.py").write_text(change)
-    path = os.pathsep.join([str(site.folder), site.env()["PYTHONPATH"]])
-    worker = site.worker("-c", "3", env={"PYTHONPATH": path})
+    worker = site.worker("-c", "3", env=site.customised(change))
     site.beat()
     site.ticks(3)
     site.send(20, 0.05)
@@ -235,7 +236,7 @@ def test_a_wrong_publishers_clock_does_not_send_the_pool_to_its_maximum(deploy, 
     site.send(50, 0.2)
     site.finish()
     site.ticks(2)
-    rushes = "select count(*) from celery_qrot_decision where rule != 'pace' and desired > 3"
+    rushes = "select count(*) from celery_qrot_decision where rule in ('deadline', 'maximum')"
     assert site.query(rushes) == [(0,)]
     assert site.query("select sum(started), sum(late) from celery_qrot_sample") == [(50, 0)]
 
@@ -257,3 +258,70 @@ def test_other_pools_go_on_when_a_scaler_fails(deploy, fault):
     assert status["state"] == "failing"
     assert "the scaler failed" in status["reason"]
     assert "hunter2" not in beat.output + str(status)
+
+
+def test_a_redis_without_lpos_is_read_on_one_connection(deploy, tmp_path):
+    with servers.Redis(tmp_path, "--rename-command", "LPOS", "") as old:
+        site, client = deploy(broker=old.url), Redis.from_url(old.url)
+        site.send(5, 1)
+        site.beat()
+        site.ticks(3)
+        before = client.info()["total_connections_received"]
+        assert [status["queued"] for status in site.ticks(3)] == [5] * 3
+        assert client.info()["total_connections_received"] == before
+
+
+def test_a_read_replica_router_does_not_stop_scaling(deploy, tmp_path):
+    site = deploy(DATABASE_ROUTERS=["tests.platform.ReadReplica"])
+    shutil.copy(site.database, tmp_path / "replica")
+    site.settings["DATABASES"]["replica"] = sqlite(tmp_path / "replica")["default"]
+    worker = site.worker("-c", "3")
+    assert [site.tick()["celery"]["state"] for _ in range(2)] == ["scaling"] * 2
+    size_becomes(worker, 1)
+
+
+def test_ticks_never_make_a_sqlite_transaction_that_reads_and_then_writes_fail(deploy):
+    site = deploy(broker="memory://", every=0.05)
+    site.query("create table orders (id integer)")
+    site.beat()
+    site.ticks(2)
+    with closing(sqlite3.connect(site.database, timeout=30, isolation_level=None)) as database:
+        for _ in range(150):
+            database.execute("begin")
+            database.execute("select count(*) from orders").fetchall()
+            time.sleep(0.01)  # The view's own work.
+            database.execute("insert into orders values (1)")
+            database.execute("commit")
+            time.sleep(0.01)
+    assert site.query("select count(*) from orders") == [(150,)]
+    assert site.ticks(1)
+
+
+def test_a_worker_whose_report_cannot_be_read_is_named_in_the_log(deploy):
+    site = deploy()
+    site.worker(
+        "-c", "1", env=site.customised("import celery_qrot.worker.agent as m; m.Report = 0")
+    )
+    assert "w@test counts as silent" in site.manage("qrot_scale").stderr
+
+
+def test_gevent_tasks_that_celery_lists_as_active_for_good_are_not_counted(deploy):
+    site = deploy()
+    escape = "import celery.worker.request as m; m.Request.on_failure = lambda *_, **__: 1 / 0"
+    patched = f"from gevent import monkey; monkey.patch_all(); {escape}"
+    site.steered("-P", "gevent", "-c", "20", env=site.customised(patched))
+    for _ in range(30):
+        site.app.send_task("fail", [0.1])
+    wait_for(lambda: site.stats()["total"].get("fail") == 30)
+    site.until(lambda status: (status["running"], status["queued"], status["current"]) == (0, 0, 1))
+
+
+def test_many_workers_far_from_redis_are_all_heard_even_after_a_stall(deploy, redis):
+    with servers.Proxy(redis.port, delay=0.005) as proxy, StandIns(redis.url, 250) as workers:
+        site = deploy(broker=f"redis://127.0.0.1:{proxy.port}/0")
+        site.beat()
+        site.until(lambda status: status["current"] == 250)
+        with workers.stalled():
+            site.until(lambda status: status["current"] == 0)
+        site.until(lambda status: status["current"] == 250)
+        assert [status["current"] for status in site.ticks(3)] == [250] * 3

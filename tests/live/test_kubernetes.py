@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 import requests
+import urllib3
 import yaml
 
 from celery_qrot.scalers import CannotShrink
@@ -104,7 +105,7 @@ def cluster(tmp_path_factory):
 def workload(cluster):
     with ExitStack() as stack:
 
-        def create(kind, replicas, name="worker"):
+        def create(kind, replicas, name="worker", **more):
             cluster.label = uuid.uuid4().hex
             labels, path = {"app": cluster.label}, f"{APPS}/{kind.lower()}s"
             pod = {"nodeName": "node", "containers": [{"name": "worker", "image": "none"}]}
@@ -113,6 +114,7 @@ def workload(cluster):
                 "selector": {"matchLabels": labels},
                 "template": {"metadata": {"labels": labels}, "spec": pod},
                 **({"podManagementPolicy": "Parallel"} if kind == "StatefulSet" else {}),
+                **more,
             }
             cluster.call("POST", path, {"metadata": {"name": name}, "spec": spec})
             stack.callback(cluster.call, "DELETE", f"{path}/{name}")
@@ -163,6 +165,35 @@ def test_a_stateful_set_deletes_in_the_order_that_the_scaler_predicts(cluster, w
     order = scaler.removal_order(cluster.pods(11))
     scaler.scale(9, order[:2])
     assert set(cluster.pods(9)) == set(order[2:])
+
+
+def test_a_stateful_set_that_does_not_start_at_zero_shows_its_unstarted_pods(cluster, workload):
+    scaler = workload("StatefulSet", 2, ordinals={"start": 5})
+    scaler.scale(4, [])
+    cluster.pods(4)
+    assert scaler.unstarted() == 2
+
+
+def test_another_workloads_pod_that_matches_the_selector_does_not_hold_a_shrink(cluster, workload):
+    scaler = workload("Deployment", 2)
+    drained, staying = cluster.pods(2)
+    spec = {"containers": [{"name": "migrate", "image": "none"}]}
+    cluster.call(
+        "POST", PODS, {"metadata": {"name": "job", "labels": {"app": cluster.label}}, "spec": spec}
+    )
+    assert scaler.unstarted() == 0
+    scaler.scale(1, [drained])
+    assert set(cluster.pods(2)) == {staying, "job"}
+
+
+def test_the_time_limit_is_one_that_every_client_honours(workload, monkeypatch):
+    scaler, limits = workload("Deployment", 0), []
+    real = urllib3.PoolManager.request
+    monkeypatch.setattr(
+        urllib3.PoolManager, "request", lambda *a, **k: limits.append(k["timeout"]) or real(*a, **k)
+    )
+    scaler.count()
+    assert [type(limit.total) for limit in limits] == [int]
 
 
 def test_the_role_reaches_no_other_workload(workload):

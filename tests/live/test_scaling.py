@@ -2,11 +2,12 @@
 
 import celery
 import pytest
+from celery.utils.nodenames import worker_direct
 from redis import Redis
 
 from ..servers import wait_for
 from ..settings import INSTALLED_APPS
-from ..site import size_becomes
+from ..site import Site, size_becomes
 
 
 def test_with_no_settings_a_plain_worker_rests_at_one_and_clears_a_burst_on_time(deploy):
@@ -61,16 +62,30 @@ def test_work_on_overlapping_queues_is_counted_once(deploy):
     assert [(pool["queued"], pool["running"]) for pool in pools.values()] == [(18, 2)] * 2
 
 
-def test_a_worker_outside_the_pools_is_allowed_for_but_never_resized(deploy):
-    site = deploy({"POOLS": {"main": {"QUEUES": ["a"]}}, "TASK_DURATIONS": {"short": 60}})
-    outsider = site.worker("-c", "3", "-Q", "a,b", name="out")
-    site.send(3, 60, queue="a")
-    wait_for(lambda: len(site.events("start")) == 3)
-    inside = site.worker("-c", "4", "-Q", "a", name="in")
+def test_naming_one_pool_leaves_the_others_to_be_found(deploy):
+    site = deploy({"POOLS": {"main": {"QUEUES": ["a"]}}})
+    named, found = (site.worker("-c", "3", "-Q", queue, name=queue) for queue in "ab")
     site.beat()
-    size_becomes(inside, 1)
-    assert site.ticks(3, "main")[-1]["desired"] == 1
-    assert len(outsider.children()) == 3
+    size_becomes(named, 1)
+    size_becomes(found, 1)
+    assert site.status("b")["state"] == site.status("main")["state"] == "scaling"
+
+
+def test_another_projects_workers_on_the_same_broker_are_left_alone(deploy, redis, tmp_path):
+    (folder := tmp_path / "theirs").mkdir()
+    ours = deploy()
+    with Site(folder, redis.url, {"DRY_RUN": True}) as theirs:
+        foreign = theirs.worker("-c", "3", "-Q", "theirs", name="foreign")
+        ours.steered("-c", "3")
+        assert len(foreign.children()) == 3
+        assert ours.query("select name from celery_qrot_pool") == [("celery",)]
+
+
+def test_a_workers_direct_queue_is_read(deploy):
+    site = deploy({"TARGET_WAIT": 10}, CELERY_WORKER_DIRECT=True)
+    site.steered("--autoscale=24,1")
+    site.send(200, 1, queue=worker_direct("w@test"))
+    site.until(lambda status: status["queued"] > 100 and status["allowance"] > 15)
 
 
 @pytest.mark.parametrize("scheduler", ["default", "embedded", "database", "redbeat"])
@@ -191,11 +206,11 @@ def test_failed_retried_and_killed_tasks_are_timed(deploy):
     site.beat()
     site.ticks(1)
     for task in ("fail", "die"):
-        site.app.send_task(task, [0.5])
+        site.app.send_task(task, [0.6])
     site.app.send_task("again")
     site.send(1, 30, "overrun")
     sql = "select name, runs, mean from celery_qrot_task where runs"
-    wait_for(lambda: sum(runs for _, runs, _ in site.query(sql)) == 5)
+    wait_for(lambda: sum(runs for _, runs, _ in site.query(sql)) == 4)  # Not the instant retry.
     means = {name: mean for name, _, mean in site.query(sql)}
     assert min(means["fail"], means["die"]) >= 0.5
     assert 0.9 <= means["overrun"] < 30

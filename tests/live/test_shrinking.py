@@ -12,8 +12,7 @@ SHRINKS = int(os.environ.get("TEST_SHRINKS", 25))
 
 
 def resize(site, size):
-    arguments = {"max": size, "min": size, "lease": 600, "owner": "test"}
-    assert site.app.control.broadcast("autoscale", arguments, reply=True, limit=1, timeout=30)
+    site.grant(size, floor=size)
 
 
 @pytest.mark.timeout(240 + 3 * SHRINKS)
@@ -38,6 +37,20 @@ def test_shrinks_under_a_stream_of_short_tasks_lose_and_repeat_none(deploy, late
     resize(site, 6)  # Recycling is slow enough to leave a backlog.
     site.finish(120 + SHRINKS)
     assert "ERROR" not in worker.output
+
+
+@pytest.mark.timeout(240 + 3 * SHRINKS)
+def test_giving_tasks_back_and_taking_them_again_loses_and_repeats_none(deploy):
+    site, rng = deploy(CELERY_TASK_ACKS_LATE=True), random.Random(3)
+    workers = [site.worker("-c", "3", name=name) for name in "ab"]
+    for _ in range(SHRINKS):
+        site.send(rng.randint(10, 30), 0.01)
+        for lease in (60, 0):
+            drain = {"destination": [f"{rng.choice('ab')}@test"] if lease else None, "timeout": 30}
+            site.app.control.broadcast("qrot_drain", {"lease": lease}, reply=True, limit=1, **drain)
+            site.send(rng.randint(1, 10), 0.05)
+    site.finish(120 + SHRINKS)
+    assert not any("ERROR" in worker.output for worker in workers)
 
 
 def test_a_busy_pool_shrinks_as_its_tasks_finish(deploy):

@@ -70,3 +70,11 @@ def test_too_many_jobs_are_refused(read, monkeypatch):
     monkeypatch.setattr(traces, "MOST_JOBS", 2)
     with pytest.raises(TraceError, match="more than 2 jobs"):
         read(HEADER + "0,a,1\n" * 3)
+
+
+def test_spreadsheet_date_numbers_are_not_read_as_seconds(tmp_path):
+    (path := tmp_path / "trace.csv").write_text(
+        "enqueued_at,task,duration\n46095.3750231481,a,1\n46095.3750347222,a,1\n"
+    )
+    with pytest.raises(TraceError, match="spreadsheet's date number"):
+        read_trace(path)

@@ -1,0 +1,1 @@
+"""Everything that needs Django: the store, the admin and the commands."""

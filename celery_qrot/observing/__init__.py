@@ -1,0 +1,1 @@
+"""The first step of a tick: what the workers and the broker show, as values."""

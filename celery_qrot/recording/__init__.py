@@ -1,0 +1,1 @@
+"""The last step of a tick: statuses, history and incidents, and where they are kept."""

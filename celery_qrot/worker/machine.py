@@ -1,0 +1,105 @@
+"""How many slots this machine's cores and memory can bear, judging by the running tasks."""
+
+import math
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from statistics import fmean
+
+import psutil
+
+from ..planning.sizing import BURST, slots_for_cores
+from ..planning.values import UNLIMITED
+from . import cgroups
+
+SAMPLE_EVERY = 0.25
+MEMORY_MARGIN = 0.1  # Of the total.
+UNTRIED_CHILD = 512 * 2**20  # What a child is assumed to need until a task has shown.
+PEAK_HALF_LIFE = 300
+CHILDREN_REMEMBERED = 8
+
+
+class Cores:
+    """Linux counts the time that each process runs, and the time that it waits for a core."""
+
+    def __init__(self, most: float = math.inf) -> None:
+        self._measurable = os.path.exists("/proc/self/schedstat")
+        self.count = min(most, cgroups.cores()) if self._measurable else 0.0
+        self._always = max(BURST, math.ceil(self.count))
+        self._untried = self._always + 2 if self._measurable else UNLIMITED
+        self.slots, self.full, self.slowdown = self._untried, False, 1.0
+        self._times: dict[int, tuple[int, int]] = {}
+        self._at, self._busy = 0.0, 0
+        self._sums = [0.0] * 4
+
+    def sample(self, now: float, pids: Sequence[int], busy: int) -> None:
+        if now - self._at < SAMPLE_EVERY or not self._measurable:
+            return
+        before, self._times = self._times, _times(pids if busy > 1 else ())
+        seconds, steadily_busy = now - self._at, min(busy, self._busy)
+        self._at, self._busy = now, busy
+        if steadily_busy < 2 or not (both := before.keys() & self._times.keys()):
+            self.slots, self.full, self.slowdown, self._sums = self._untried, False, 1.0, [0.0] * 4
+            return
+        ran, waited = (sum(self._times[p][i] - before[p][i] for p in both) / 1e9 for i in (0, 1))
+        latest = seconds, steadily_busy * seconds, ran, waited
+        self._sums = [0.7 * old + new for old, new in zip(self._sums, latest, strict=True)]
+        tasks, used, waiting = (total / self._sums[0] for total in self._sums[1:])
+        slots, self.full = slots_for_cores(tasks, used, waiting, self.count)
+        self.slowdown = max(1.0, tasks / slots) if self.full else 1.0
+        # A few tasks say little about a burst of others.
+        known = self.full or steadily_busy >= self._always - 2
+        self.slots = max(self._always, math.ceil(slots)) if known else self._untried
+
+
+class Memory:
+    """A child's need is the memory that it alone holds, at its peak."""
+
+    def __init__(self) -> None:
+        self.slots = UNLIMITED
+        self._sizes: dict[int, int] = {}
+        self._peaks: dict[int, tuple[float, float]] = {}  # Bytes, and when. Latest last.
+        self._due = 0.0
+
+    @property
+    def child_bytes(self) -> int:
+        return round(fmean(self._sizes.values())) if self._sizes else 0
+
+    def sample(self, now: float, pids: Sequence[int], busy: Sequence[int], tried: bool) -> None:
+        """`tried` is whether any task has run for long enough to show what it needs."""
+        if now < self._due:
+            return
+        self._sizes = {pid: size for pid, size in self._sizes.items() if pid in pids}
+        # Reading a size takes a millisecond or more, so children take turns.
+        turn = [pid for pid in pids if pid not in self._sizes] + list(self._sizes)
+        for pid in turn[:3]:
+            with suppress(psutil.Error):
+                size = psutil.Process(pid).memory_full_info().uss
+                self._sizes.pop(pid, None)
+                self._sizes[pid] = size
+                if pid in busy or pid in self._peaks or not self._peaks:
+                    peak = max(size, _faded(*self._peaks.pop(pid, (0, now)), now))
+                    self._peaks[pid] = peak, now
+        self._peaks = dict(list(self._peaks.items())[-max(CHILDREN_REMEMBERED, len(pids)) :])
+        peaks = sorted(_faded(peak, at, now) for peak, at in self._peaks.values())
+        # The larger half: young children have not grown yet.
+        need = max(fmean(peaks[len(peaks) // 2 :] or [0]), 2**20 if tried else UNTRIED_CHILD)
+        free, total = cgroups.memory()
+        room = free + sum(self._sizes.values()) - MEMORY_MARGIN * total
+        self.slots = max(1, int(room / need))
+        ample = self.slots > 4 * len(pids) + 2 * BURST and tried
+        self._due = now + (2.0 if ample else SAMPLE_EVERY)
+
+
+def _faded(peak: float, at: float, now: float) -> float:
+    return peak * 0.5 ** ((now - at) / PEAK_HALF_LIFE)
+
+
+def _times(pids: Sequence[int]) -> dict[int, tuple[int, int]]:
+    times = {}
+    for pid in pids:
+        with suppress(OSError):
+            ran, waited, _ = Path(f"/proc/{pid}/schedstat").read_text().split()
+            times[pid] = int(ran), int(waited)
+    return times
