@@ -22,7 +22,7 @@ from .planning.limits import Bound, Constraints, limit
 from .planning.planner import Plan
 from .planning.rules import Rule
 from .planning.saturation import Pressure, Saturation
-from .planning.values import UNLIMITED, Observation, PoolLimits, Proposal
+from .planning.values import Observation, PoolLimits, Proposal
 from .state import PoolState, stale_after
 
 Runs = Mapping[str, Sequence[Point]]
@@ -75,13 +75,14 @@ def find_saturation(
     in_queues = sum(lane.length for q in pool.queues for lane in snapshot.lanes.get(q, ()))
     waiting = in_queues + sum(h.jobs for w in pool.workers for h in w.held if h.waited >= 0)
     running = sum(len(worker.running) for worker in pool.workers)
-    deep = max(capacity.current, rate * snapshot.config.tightest_target(pool.queues) / 2)
+    deep = max(capacity.current, 0.8 * rate * snapshot.config.tightest_target(pool.queues))
     steered = all(worker.steered_by for worker in pool.workers)
     behind = waiting > deep and running >= 0.7 * capacity.current and steered and not capacity.caps
-    # A blind trial would stop replicas that are slow to come back.
-    most = UNLIMITED if capacity.pooled else _maximum(pool.settings, capacity, 0)
-    pressure = Pressure(snapshot.now, seconds, runs, capacity.current, most, behind)
-    return saturation.update(state.saturation, pressure)
+    most = _maximum(pool.settings, capacity, 0)
+    pressure = Pressure(snapshot.now, seconds, runs, running, capacity.current, most, behind)
+    # A blind cut would stop replicas that are slow to come back.
+    past = replace(state.saturation, next_blind_cut=snapshot.now + 1) if capacity.pooled else None
+    return saturation.update(past or state.saturation, pressure)
 
 
 def plan_pool(
@@ -165,7 +166,7 @@ def _maximum(settings: config.Pool, capacity: Capacity, with_silent_workers: int
 
 def _knee(state: Saturation) -> tuple[Bound, ...]:
     why = "more slots only make each task slower; something that the tasks call is full"
-    if state.before_cut and not state.cap_before_cut:
+    if state.on_trial and not state.cap_before_trial:
         why = "testing whether fewer slots get as much done"
     return (Bound(state.cap, Rule.SATURATED, why),) if state.cap else ()
 

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 import pytest
 
 from .browser import logged_in
+from .live.test_standalone import BARE, FLASK, scales_and_shows
 from .servers import Process, free_port, listening
 from .site import ROOT, size_becomes
 
@@ -83,3 +84,14 @@ def test_a_new_project_that_follows_the_readme_scales_a_worker(
             page.locator("#content").get_by_role("link", name="History").click()
             page.get_by_text("8 → 1").wait_for()
         run("python manage.py qrot_status")
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(("source", "app"), [(wheel, BARE), (git, FLASK)], ids=["wheel", "git"])
+def test_an_app_without_django_works_from_a_new_environment(source, app, tmp_path, redis):
+    (project := tmp_path / "project").mkdir()
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    subprocess.run(
+        [tmp_path / "venv/bin/pip", "install", "-q", "flask", source(tmp_path)], check=True
+    )
+    scales_and_shows(project, app, redis.url, tmp_path / "venv/bin/python")

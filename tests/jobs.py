@@ -58,6 +58,12 @@ def parent(seconds, _):
         nap.delay(seconds).get(disable_sync_subtasks=False, interval=0.01)
 
 
+@app.task(name="fan_out")
+def fan_out(count, seconds):
+    for _ in range(count):
+        app.send_task("short", (seconds, time.time()))
+
+
 @app.task(name="nap")
 def nap(seconds):
     time.sleep(seconds)

@@ -48,6 +48,10 @@ class Platform:
         self._thread = threading.Thread(target=self._run)
         Local(path).scale(count, [])
 
+    @property
+    def count(self):
+        return Local(self._path).count()
+
     def __enter__(self):
         self._thread.start()
         return self

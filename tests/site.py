@@ -97,10 +97,10 @@ class Site(ExitStack):
         server.until(lambda: listening(port))
         return address
 
-    def manage(self, *arguments, check=False, **settings):
+    def manage(self, *arguments, check=False, env=None, **settings):
         result = subprocess.run(
             [sys.executable, "-m", "tests.manage", *map(str, arguments)],
-            env={**environ, **self.env(**settings)},
+            env={**environ, **self.env(**settings), **(env or {})},
             cwd=self.folder,
             capture_output=True,
             text=True,

@@ -13,7 +13,7 @@ from .values import Observation, Proposal, Running, Waiting
 def propose(demand: Demand, seen: Observation, need: Need, flow: Flow) -> Proposal:
     limits = demand.limits
     ordinary = sum(ordinary_allowances(demand, seen, flow).values())
-    if limits.reaction >= limits.target:  # The next tick would come too late for a backlog.
+    if limits.cannot_react:
         ordinary = limits.maximum
     if need.slots > min(ordinary, limits.maximum):
         return Proposal(need.slots, need.slots, Rule.DEADLINE, need.sentence)

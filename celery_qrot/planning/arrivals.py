@@ -39,6 +39,10 @@ def measure(
         passed_through = max(0.0, started - (waited_then - still_old))
         for task, jobs in seen.started.items():
             new[task] += jobs * min(1.0, passed_through / started)
+    # A task that a worker gave back looks new on a broker that shows only a length.
+    possible = max(0.0, started + sum(job.jobs for job in waiting) - waited_then)
+    if started and (counted := sum(new.values())) > possible:
+        new = {task: jobs * possible / counted for task, jobs in new.items()}
     total = work = capped = prompt = 0.0
     for task, jobs in new.items():
         estimate = estimates[task]

@@ -10,7 +10,7 @@ READ_WHOLE = 1000  # Longer lanes are sampled.
 CLOCK_TOLERANCE = 2.0
 OLDEST_STAMP = 7 * 86400
 MOST_COHORTS = 48
-MIX_HALF_LIFE = 50
+MIX_HALF_LIFE = 200
 MOST_MIXED = 50
 UNKNOWN = ""
 EXPIRY_USED = 0.7  # The share of its lifetime that a task may wait: past it, it is lost.
@@ -126,8 +126,11 @@ def _stretches(
     start = 0.0
     if not lane.sample:
         for cohort in cohorts:
-            start += cohort.jobs
-            yield start, cohort.jobs, Message(), cohort
+            last = start + cohort.jobs
+            while start < last:  # In pieces, so that other queues' jobs can come in between.
+                end = min(last, 1.3 * start + 10)
+                yield end, end - start, Message(), cohort
+                start = end
         return
     positions = sorted(lane.sample)
     index, cohort_end = 0, cohorts[0].jobs

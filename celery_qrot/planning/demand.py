@@ -135,9 +135,9 @@ class Demand:
         return need
 
     def _horizon(self, waiting: Waiting) -> float:
-        """The time in which to start a job, leaving enough to start more slots if it goes badly."""
+        """The time in which to start a job."""
         left = waiting.ready_at + waiting.target * (1 - MARGIN) - self.now
-        left = max(left - self.limits.startup, left / 2, self.shortest_horizon)
+        left = max(left, self.shortest_horizon)
         return self.shortest_horizon * GRID ** math.floor(
             math.log(left / self.shortest_horizon, GRID)
         )

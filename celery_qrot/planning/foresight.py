@@ -15,6 +15,7 @@ from .surges import Detector, Load, Surge, detect
 from .values import Arrivals, Observation, PoolLimits, Proposal
 
 SLOW = 0.7  # A pool that needs less of the target than this to react need not look ahead.
+LARGE = 3  # Times the usual size.
 FREQUENT_SURGES, FREQUENT_WITHIN = 8, 1800
 
 
@@ -30,7 +31,7 @@ class Foresight:
     expected: Sequence[Expected] = ()
     schedule: Schedule = field(default_factory=Schedule)
     reserve: Reserve = field(default_factory=Reserve)
-    reserved: Sequence[tuple[float, int]] = ()  # Recent peaks of the reserve, highest first.
+    withheld: Sequence[Load] = ()  # From the reserve, until their surge has been judged.
 
 
 def learn(
@@ -42,31 +43,35 @@ def learn(
     long_jobs = sum(job.age > limits.target for worker in seen.workers for job in worker.running)
     work = arrived.capped_work + long_jobs * arrived.seconds
     load = Load(seen.now, arrived.seconds, arrived.jobs, work)
-    detector, judged, surge = detect(state.detector, load, limits)
+    detector, surge = detect(state.detector, load, limits)
     judged_to = detector.rising[0].at - limits.interval if detector.rising else seen.now
     entries, explained = schedule.follow(state.schedule, calendar.due, surge, seen.now, judged_to)
     upcoming = [each for each in state.expected if each.at + each.margin + each.lasts > judged_to]
-    usual, learned = state.detector.usual, state.reserve
-    state = replace(state, detector=detector, schedule=entries, expected=upcoming)
+    large = load.slots > LARGE * (state.detector.usual + limits.step)
+    awaited = any(_coincide(each, detector.onset or 0, limits.interval) for each in upcoming)
+    loads, learned = [*state.withheld, load], state.reserve
+    state = replace(state, detector=detector, schedule=entries, expected=upcoming, withheld=())
+    if detector.onset and (large or awaited or loads[1:]):
+        return replace(state, withheld=loads)
     if surge:
+        known = explained or any(_coincide(each, surge.at, limits.interval) for each in upcoming)
         state, foreseen = _after_surge(state, surge, explained, limits, calendar.zone)
-        if foreseen or _too_rare_to_reserve_for(surge, state.surges, usual + limits.step):
-            judged = [Load(at, seconds, 0.0, usual * seconds) for at, seconds, *_ in judged]
-    for each in judged:
+        if loads[1:] and foreseen and not (known and surge.brief):
+            learned = reserve.restarted(learned, detector.usual, forget=not known)
+        if loads[1:] and (foreseen or _too_rare_to_reserve_for(surge, state.surges)):
+            loads = [Load(at, seconds, 0.0, detector.usual * seconds) for at, seconds, *_ in loads]
+    for each in loads if limits.cannot_react else ():
         learned = reserve.replay(learned, each, limits)
-    # Hold each peak for a while: a replica that goes takes a start-up to come back.
-    slots = math.ceil(reserve.slots(learned, limits) - 0.05)
-    since = seen.now - 2 * limits.reaction
-    peaks = [(at, size) for at, size in state.reserved if size > slots and since < at <= seen.now]
-    return replace(state, reserve=learned, reserved=[*peaks, (seen.now, slots)])
+    return replace(state, reserve=learned)
 
 
 def propose(
     state: Foresight, limits: PoolLimits, seen: Observation, calendar: Calendar
 ) -> list[Proposal]:
     proposals = [Proposal(0, 0, Rule.IDLE, "")]
-    if state.reserved and limits.reaction > limits.target:
-        slots, why = state.reserved[0][1], "recent arrivals need this many while a replica starts"
+    if limits.cannot_react:
+        slots = reserve.slots(state.reserve)
+        why = "recent arrivals need this many while a replica starts"
         proposals.append(Proposal(slots, slots, Rule.RESERVE, why))
     due = [
         each
@@ -108,10 +113,10 @@ def _after_surge(
     return replace(state, surges=surges, expected=upcoming[: rhythms.MOST_SURGES]), foreseen
 
 
-def _too_rare_to_reserve_for(surge: Surge, surges: Sequence[Surge], usual_size: float) -> bool:
+def _too_rare_to_reserve_for(surge: Surge, surges: Sequence[Surge]) -> bool:
     """Standing by for a rare, large burst would cost what a fixed pool does."""
     lately = sum(surge.at - each.at < FREQUENT_WITHIN and not each.period for each in surges)
-    return surge.brief and surge.slots > 3 * usual_size and lately < FREQUENT_SURGES
+    return surge.brief and lately < FREQUENT_SURGES
 
 
 def _distinct(expectations: Sequence[Expected], interval: float) -> list[Expected]:

@@ -7,15 +7,16 @@ past a longer one, so that noise does not move it.
 """
 
 import math
+from collections.abc import Mapping, Sequence
 
 from .arrivals import Flow
-from .demand import Demand, Need, count_by_task, tasks
+from .demand import Commitment, Demand, Need, count_by_task, tasks
 from .rules import Rule
 from .values import Observation, PoolLimits, Proposal
 
 # Shares of the target.
-AIMED_WAIT = 1 / 4
-TOLERATED_WAIT = 1 / 3
+AIMED_WAIT = 1 / 3
+TOLERATED_WAIT = 1 / 2
 
 
 def propose(demand: Demand, seen: Observation, need: Need, flow: Flow) -> Proposal:
@@ -30,7 +31,13 @@ def propose(demand: Demand, seen: Observation, need: Need, flow: Flow) -> Propos
     def pace(wait: float) -> int:
         return min(jobs_to_run, max(1, round(load - _cushion(limits) * wait * flow.slots)))
 
-    if max(need.slots, pace(TOLERATED_WAIT)) > current:
+    if limits.cannot_react:
+        slots = min(jobs_to_run, _to_catch_up(demand, seen, commitments, counts, flow))
+        if slots > current:
+            why = f"{tasks(in_hand)} in hand are more than {current} slots can catch up with"
+            return Proposal(slots, slots, Rule.PACE, why)
+        slots = min(current, max(slots, need.slots))
+    elif max(need.slots, pace(TOLERATED_WAIT)) > current:
         slots = max(need.slots, pace(AIMED_WAIT))
     else:
         # A slot that is let go takes a start-up to get back, and the queue builds meanwhile.
@@ -45,6 +52,29 @@ def propose(demand: Demand, seen: Observation, need: Need, flow: Flow) -> Propos
         return Proposal(slots, slots, Rule.DEADLINE, need.sentence)
     why = f"{tasks(in_hand)} in hand, and {flow.slots:.1f} s of work arriving each second"
     return Proposal(slots, slots, Rule.PACE, why)
+
+
+def _to_catch_up(
+    demand: Demand,
+    seen: Observation,
+    commitments: Sequence[Commitment],
+    queued: Mapping[str, float],
+    flow: Flow,
+) -> int:
+    """Where new slots come too late for today's jobs, size them for the queue that they will find.
+
+    That is the work in hand, plus what arrives during the start-up, less what gets done in it.
+    """
+    limits = demand.limits
+    startup, target = limits.startup, limits.target
+    in_hand = demand.slot_time(commitments, queued, startup + target)
+    work = in_hand + flow.slots * startup
+    unready = sum(min(startup, at - seen.now) for at in seen.starting)
+    left = work - seen.current * startup + unready
+    if left < seen.current * target or not (in_hand or left):
+        return min(seen.current, math.ceil(work / (startup + TOLERATED_WAIT * target)))
+    # While work keeps coming, each second of catching up makes more jobs late, so it is doubled.
+    return math.ceil(2 * flow.slots + left / target)
 
 
 def _cushion(limits: PoolLimits) -> float:

@@ -1,73 +1,97 @@
 """The spare slots that keep unforeseen work on time while a replica starts.
 
-Arrivals are replayed, as they come, through simple model pools. Each follows the load at some
-pace, as late as a real pool would, and adds a fixed number of spare slots. The cheapest model
-that has been on time sets the reserve.
+Arrivals are replayed, as they come, through small model pools. Each reads the load in one way and
+adds a fixed number of spare slots. The real pool follows the cheapest that has been on time.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from .surges import Load
 from .values import PoolLimits
 
-PACES = (1.5, 10.0, math.inf)  # In reaction times. The last is a fixed pool.
-SPARES = (0, 0.25, 0.5, 1, 1.5, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, 32)  # In replicas.
+SPARES = (0, 0.5, 1, 1.5, 2, 3, 4, 6, 8, 12, 16)  # In replicas.
+FIXED = (0, 1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24)
+TRENDING, RECENT, LASTING, IGNORED = range(4)  # The ways of reading the load.
+MODELS = [
+    *((reading, spare) for reading in (TRENDING, RECENT, LASTING) for spare in SPARES),
+    *((IGNORED, size) for size in FIXED),
+]
 HALF_LIFE = 4 * 3600
-LATE_SHARE = 0.004  # Well under the 1% that is promised, because the models are rough.
+LATE_SHARE = 0.004  # Under the 1% that is promised, because the models are rough.
 FORGIVEN = 0.25  # Late jobs. It lets the reserve go once traffic has long stopped.
 WAIT_USED = 0.85  # Of the target.
+WARM_UP = 3  # Reaction times. No reserve helps a cold start, so it is not scored.
+
+
+class Model(NamedTuple):
+    size: int = 0
+    ready: int = 0
+    starting_for: float = 0.0
+    surplus_for: float = 0.0
+    behind_for: float = 0.0
+    queue: float = 0.0  # Seconds of work.
+    late: float = 0.0  # Jobs.
+    paid: float = 0.0
 
 
 @dataclass(frozen=True)
 class Reserve:
     watched: float = 0.0  # Seconds.
     jobs: float = 0.0
-    mean: float = 0.0  # Slots.
-    levels: Sequence[float] = (0.0,) * len(PACES)  # The load as each pace sees it.
-    delayed: Sequence[float] = (0.0,) * len(PACES)  # The same, as ready slots would lag it.
-    queues: Sequence[float] = (0.0,) * len(PACES) * len(SPARES)  # Seconds of work.
-    late: Sequence[float] = (0.0,) * len(PACES) * len(SPARES)  # Jobs.
+    # The load in slots, averaged over one reaction time, that average averaged again, and over ten.
+    averages: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    models: Sequence[Model] = ()
 
 
 def replay(state: Reserve, load: Load, limits: PoolLimits) -> Reserve:
     _, seconds, jobs, work = load
     watched, keep = state.watched + seconds, 0.5 ** (seconds / HALF_LIFE)
-
-    def toward(value: float, goal: float, over: float) -> float:
-        return value + (goal - value) * min(1.0, seconds / min(watched, over))
-
-    levels = [
-        toward(level, load.slots, pace * limits.reaction) if pace < math.inf else 0.0
-        for level, pace in zip(state.levels, PACES, strict=True)
-    ]
-    delayed = [toward(*pair, limits.reaction) for pair in zip(state.delayed, levels, strict=True)]
-    scored = jobs if watched > 3 * limits.reaction else 0.0  # No reserve helps a cold start.
+    reaction, step, wait = limits.reaction, limits.step, WAIT_USED * limits.target
+    recent, earlier, lasting = state.averages
+    recent += (load.slots - recent) * min(1.0, seconds / min(watched, reaction))
+    earlier += (recent - earlier) * (min(1.0, seconds / reaction) if watched > reaction else 1)
+    lasting += (load.slots - lasting) * min(1.0, seconds / min(watched, 10 * reaction))
+    readings = max(0.0, recent + 1.5 * (recent - earlier)), recent, lasting, 0.0
+    warm = watched > WARM_UP * reaction
     others = work * (1 - 1 / jobs) if jobs > 1 else 0.0  # A job does not wait for itself.
-    sizes = [level + spare * limits.step for level in delayed for spare in SPARES]
-    queues, late, wait = [], [], WAIT_USED * limits.target
-    for size, queue, missed in zip(sizes, state.queues, state.late, strict=True):
-        size = size if size > limits.minimum else limits.minimum
-        over = queue + others - size * (wait + seconds / 2)
-        missed *= keep
-        if over > 0 or size < 1:
-            missed += scored * (over / others if size >= 1 and over < others else 1.0)
-        queue += work - size * seconds
-        # A real pool would grow to clear a longer queue.
-        queues.append(0.0 if queue < 0 else min(queue, size * limits.target))
-        late.append(missed)
-    mean = toward(state.mean, load.slots, HALF_LIFE)
-    return Reserve(watched, state.jobs * keep + scored, mean, levels, delayed, queues, late)
+    # Slots come free one at a time, so long jobs make waits less even than a fluid's.
+    in_time = wait + seconds / 2 - min(limits.target, work / (jobs or 1)) / 3
+    before = state.models if len(state.models) == len(MODELS) else [Model()] * len(MODELS)
+    models = []
+    for (reading, spare), model in zip(MODELS, before, strict=True):
+        size, ready, starting_for, surplus_for, behind_for, queue, late, paid = model
+        wanted = max(limits.minimum, math.ceil(readings[reading] / step + spare - 0.02) * step)
+        # A replica that goes takes a start-up to come back, so it is kept for that long.
+        surplus_for = surplus_for + seconds if wanted < size else 0.0
+        if wanted > size or surplus_for > reaction:
+            size, surplus_for = wanted, 0.0
+        starting_for = starting_for + seconds if ready < size else 0.0
+        if ready > size or starting_for > reaction or not warm:
+            ready = size
+        over = queue + others - ready * in_time
+        late, paid = late * keep, paid * keep + size * seconds
+        if warm and (over > 0 or not ready):
+            late += jobs * (over / others if ready and over < others else 1.0)
+        queue = max(0.0, queue + work - ready * seconds) if warm else 0.0
+        behind_for = behind_for + seconds if queue > ready * wait else 0.0
+        if behind_for > reaction:  # By now a real pool has started replicas to catch up.
+            paid, queue = paid + queue * (1 + reaction / limits.target), 0.0
+        models.append(Model(size, ready, starting_for, surplus_for, behind_for, queue, late, paid))
+    return Reserve(watched, state.jobs * keep + jobs * warm, (recent, earlier, lasting), models)
 
 
-def slots(state: Reserve, limits: PoolLimits) -> float:
-    """The load and its reserve, by the cheapest model that was on time, or the least late."""
-    allowed = max(LATE_SHARE * state.jobs + FORGIVEN, min(state.late))
-    options = []
-    for index, (pace, level) in enumerate(zip(PACES, state.levels, strict=True)):
-        scores = zip(SPARES, state.late[index * len(SPARES) :], strict=False)
-        if (spare := next((s for s, late in scores if late <= allowed), None)) is not None:
-            cost = spare * limits.step + (state.mean if pace < math.inf else 0.0)
-            options.append((cost, level + spare * limits.step))
-    return min(options)[1]
+def slots(state: Reserve) -> int:
+    """The size of the cheapest model that was on time, or else of the least late."""
+    allowed = LATE_SHARE * state.jobs + FORGIVEN
+    best = min(state.models, key=lambda m: (max(allowed, m.late), m.paid), default=Model())
+    return best.size
+
+
+def restarted(state: Reserve, load: float, forget: bool) -> Reserve:
+    """After a surge that is a forecast's to cover. `forget` excuses the earlier ones of its kind."""
+    if forget:
+        return Reserve()
+    return replace(state, watched=0.0, averages=(load, load, load))

@@ -15,6 +15,7 @@ DAY, WEEK = 86400, 7 * 86400
 ANNOUNCED = 3
 LONGEST_SERIES = 6
 SIZE_MARGIN = 1.1
+GRADUAL = 20  # Seconds. A rise that lasts has no sharp beginning.
 ROUND_PERIOD = 300  # Crontabs repeat in multiples of this, and chance seldom does.
 MOST_SURGES = 150
 
@@ -37,7 +38,7 @@ def tolerance(period: float, interval: float) -> float:
 def announce(
     surge: Surge, earlier: Sequence[Surge], interval: float, zone: tzinfo
 ) -> Iterator[Expected]:
-    alike = [each for each in earlier if 0.4 < each.slots / surge.slots < 2.5]
+    alike = [each for each in earlier if 0.1 < each.slots / surge.slots < 10]
     yield from _periodic(surge, alike, interval)
     if not 0 < surge.period < DAY:  # Or an hourly rhythm would also be 24 daily ones.
         yield from _by_calendar(surge, alike, interval, zone)
@@ -56,14 +57,14 @@ def expectation(
     series: Sequence[Surge], at: float, margin: float, period: float, when: str
 ) -> Expected:
     slots, lasts = max(s.slots for s in series), max(s.lasts for s in series)
-    work = fmean(s.work for s in series)
+    work, margin = fmean(s.work for s in series), margin + GRADUAL * (not series[0].brief)
     return Expected(at, margin, slots * SIZE_MARGIN, work, lasts, period, when)
 
 
 def _periodic(surge: Surge, alike: Sequence[Surge], interval: float) -> Iterator[Expected]:
     for skipped, previous in enumerate(reversed(alike[-12:])):
         series, period = [surge, previous], surge.at - previous.at
-        slack = tolerance(period, interval)
+        slack = tolerance(period, interval) + GRADUAL * (not surge.brief)
         if not 3 * slack < period < 0.9 * DAY:
             continue
         while len(series) < LONGEST_SERIES and (
@@ -77,7 +78,8 @@ def _periodic(surge: Surge, alike: Sequence[Surge], interval: float) -> Iterator
         chance = ((skipped + 1) * 2 * slack / period) ** (len(series) - 2) * (
             0.1 if is_round else 1
         )
-        if len(series) < 3 or (skipped and chance > 0.01):
+        strays = sum(not each.period and each not in series for each in alike[-12:])
+        if len(series) < 3 or ((skipped or strays > 4) and chance > 0.01):
             continue
         if is_round and len(series) < LONGEST_SERIES:
             period = round(period / ROUND_PERIOD) * ROUND_PERIOD

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .values import PoolLimits
 
-USUAL_OVER = 600  # Seconds.
+USUAL_OVER = 200  # Seconds.
 DRAINED_WITHIN = 0.85  # Of the target.
 
 
@@ -42,10 +42,8 @@ class Detector:
     onset: float | None = None
 
 
-def detect(
-    state: Detector, load: Load, limits: PoolLimits
-) -> tuple[Detector, Sequence[Load], Surge | None]:
-    """Also returns the loads that have now been judged, and the surge if they were one."""
+def detect(state: Detector, load: Load, limits: PoolLimits) -> tuple[Detector, Surge | None]:
+    """Also returns a surge, once enough of it has been seen to measure it."""
     served = 1.25 * state.usual + limits.step / 4
     excess = max(0.0, state.excess + load.work - served * load.seconds)
     rising, onset = [*state.rising, load], state.onset
@@ -56,17 +54,17 @@ def detect(
         onset = first.at - first.seconds / 2
     if onset is None:
         if excess and load.at - rising[0].at < limits.reaction:
-            return replace(state, excess=excess, rising=rising), (), None
-        return _settled(state, rising), rising, None
+            return replace(state, excess=excess, rising=rising), None
+        return _settled(state, rising), None
 
     part = [each for each in rising if each.at > onset]
     mean = sum(each.work for each in part) / sum(each.seconds for each in part)
     lull = [each for each in part if each.at > load.at - max(15, 2.5 * limits.interval)]
     brief = max(each.slots for each in lull) < max(served, mean / 3)
     if not brief and load.at - onset < limits.reaction:
-        return replace(state, excess=excess, rising=rising, onset=onset), (), None
+        return replace(state, excess=excess, rising=rising, onset=onset), None
     surge = _measure(part, onset, brief, state.usual, limits)
-    return Detector(state.usual if brief else mean, state.watched), rising, surge
+    return Detector(state.usual if brief else mean, state.watched), surge
 
 
 def _settled(state: Detector, loads: Sequence[Load]) -> Detector:

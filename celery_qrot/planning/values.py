@@ -49,6 +49,11 @@ class PoolLimits:
         """The longest time from a job's arrival until a slot asked for on its account is ready."""
         return self.interval + self.startup
 
+    @property
+    def cannot_react(self) -> bool:
+        """Whether a slot asked for on a job's account comes too late for that job."""
+        return self.reaction >= self.target
+
 
 @dataclass(frozen=True)
 class Observation:

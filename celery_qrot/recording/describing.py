@@ -95,7 +95,7 @@ def _add_decision(status: Status, outcome: Outcome, plan: PoolPlan) -> None:
         current = desired = plan.capacity.paid
         rule, why = Rule.UNSAFE, outcome.applied.held_because
     if plan.asides.abandoned:
-        why += f"; a dead worker's {plan.asides.abandoned} must await the visibility timeout"
+        why += f"; {plan.asides.abandoned} with silent workers come back only at the visibility timeout"
     headline = f"Holding at {current}" if desired == current else f"{current} → {desired}"
     if desired < current and rule in (Rule.DEADLINE, Rule.PACE, Rule.RESERVE, Rule.FORECAST):
         headline += ", which is enough"

@@ -84,11 +84,21 @@ class Intake:
         self._fixed_at = consumer.initial_prefetch_count if _is_fixed(consumer) else None
         # Such as celery-batches, which waits until it has a buffer full.
         self._own_buffers = any(t.Strategy != STOCK_STRATEGY for t in consumer.app.tasks.values())
-        if polled := getattr(self._tasks.channel, "qos", None):
-            allowed, in_hand = polled.can_consume, state.reserved_requests.data
-            polled.can_consume = lambda: (
-                len(in_hand) < self.most_in_hand and not self._paused and allowed()
-            )
+        if hasattr(self._tasks.channel, "qos"):
+            self._guard_polling(self._tasks.channel)
+
+    def _guard_polling(self, channel: Any) -> None:
+        allowed, in_hand = channel.qos.can_consume, state.reserved_requests.data
+
+        def has_room() -> bool:
+            return len(in_hand) < self.most_in_hand and not self._paused
+
+        if pop := getattr(channel, "_brpop_start", None):
+            channel._brpop_start = lambda *timeout: has_room() and pop(*timeout)
+            # kombu reads a pop's answer only if this is true. Unread, its task would be nowhere.
+            channel.qos.can_consume = lambda: channel._in_poll or allowed()
+        else:
+            channel.qos.can_consume = lambda: has_room() and allowed()
 
     def _cancellable(self) -> list[str]:
         active = self._tasks._active_tags

@@ -34,12 +34,16 @@ class Cores:
         self._sums = [0.0] * 4
 
     def sample(self, now: float, pids: Sequence[int], busy: int) -> None:
+        """`pids` are the processes that run the `busy` tasks."""
         if now - self._at < SAMPLE_EVERY or not self._measurable:
             return
         before, self._times = self._times, _times(pids if busy > 1 else ())
         seconds, steadily_busy = now - self._at, min(busy, self._busy)
         self._at, self._busy = now, busy
-        if steadily_busy < 2 or not (both := before.keys() & self._times.keys()):
+        both = before.keys() & self._times.keys()
+        if len(pids) > 1:  # One task each.
+            steadily_busy = len(both)
+        if steadily_busy < 2 or not both:
             self.slots, self.full, self.slowdown, self._sums = self._untried, False, 1.0, [0.0] * 4
             return
         ran, waited = (sum(self._times[p][i] - before[p][i] for p in both) / 1e9 for i in (0, 1))

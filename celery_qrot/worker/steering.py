@@ -35,9 +35,9 @@ class Steering:
 
     def measure(self, now: float) -> None:
         resizer, running = self._resizer, list(state.active_requests)
-        self.cores.sample(now, resizer.pids(), len(running))
+        busy = [request.worker_pid for request in running] if resizer.forker else resizer.pids()
+        self.cores.sample(now, busy, len(running))
         if resizer.forker:
-            busy = [request.worker_pid for request in running]
             self.memory.sample(now, resizer.pids(), busy, self._timer.has_seen_a_task(now))
             if now >= self._cost_due:
                 self.sizer.cost = resizer.forker.startup + self._timer.first_run_extra()

@@ -4,6 +4,7 @@ import random
 import sys
 import time
 from contextlib import ExitStack
+from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -51,9 +52,29 @@ def fill():
         )
         for n in range(MOST_TASKS)
     )
+    for pool in pools:
+        fill_waits(pool, now, rng)
     slowest = max(timed(lambda p=p: tidy_pool(p.pk, now, 14))[0] for p in pools)
     print(f"Pruning a pool: {slowest:.2f} s")
     return pools[0]
+
+
+def fill_waits(pool, now, rng):
+    """A hundred task names in each pool, and as many late tasks as are kept."""
+    from celery_qrot.django.history import retention, waits
+    from celery_qrot.django.models import LateTasks
+    from celery_qrot.worker.report import Tally
+
+    names = [f"shop.{pool.name}.tasks.task_{number}" for number in range(100)]
+    for age in [*range(14 * DAY, 2 * DAY, -6 * 3600), *range(2 * DAY, 0, -1800)]:
+        counts = {bucket: rng.randint(1, 9999) for bucket in range(0, 60, 2)}
+        waits.add(pool.pk, [Tally(name, "celery", late=9, waits=counts) for name in names], (), now)
+        waits.keep_a_copy(pool.pk, now - age, now - 14 * DAY)
+    late = {"pool": pool, "queue": "celery", "tasks": 3, "longest_wait": 44, "cause": "paused"}
+    LateTasks.objects.bulk_create(
+        LateTasks(at=now - number * 120, task=rng.choice(names), **late)
+        for number in range(retention.MOST_ROWS)
+    )
 
 
 def megabytes():
@@ -83,7 +104,16 @@ def main(stack):
     (client := Client()).force_login(User.objects.create_superuser("operator"))
     charts = [f"pool/{pool.pk}/change/?range={key}" for key in RANGES]
     history = ["decision/", f"decision/?pool__id__exact={pool.pk}&kind=lt&last=7d"]
-    for page in ("pool/", *charts, *history, "task/"):
+    reports = [
+        f"latetasks/?range={key}{only}" for key in ("24h", "7d") for only in ("", "&pool=pool0")
+    ]
+    for options in ([], ["--hours", "336"], ["--hours", "336", "--pool", "pool0"]):
+        slowest = max(
+            timed(lambda o=options: call_command("qrot_report", "--json", *o, stdout=StringIO()))[0]
+            for _ in range(5)
+        )
+        print(f"qrot_report {' '.join(options):38} {slowest * 1000:4.0f} ms")
+    for page in ("pool/", *charts, *history, "decision/?q=nothing", "task/", "incident/", *reports):
         url = f"/admin/celery_qrot/{page}"
         with CaptureQueriesContext(connection) as queries:
             assert client.get(url).status_code == 200

@@ -14,11 +14,17 @@ from ..site import Site
 
 
 @contextmanager
-def site_on_redis(qrot=None, **options):
+def site_on_redis(qrot=None, broker=None, results=False, **options):
     with (
         TemporaryDirectory() as folder,
         servers.Redis(folder) as redis,
-        Site(Path(folder), redis.url, qrot, **options) as site,
+        Site(
+            Path(folder),
+            broker or redis.url,
+            qrot,
+            **options,
+            **{"CELERY_RESULT_BACKEND": redis.url} if results else {},
+        ) as site,
     ):
         yield site
 

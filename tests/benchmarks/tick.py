@@ -1,14 +1,17 @@
-"""What a tick costs on a million messages, on huge messages, and on many pools."""
+"""What a tick costs on a million messages, on huge messages, many pools and many workers."""
 
 import json
 import random
 import resource
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 from redis import Redis
 
+from .. import servers
+from ..stand_ins import StandIns
 from .stage import set_up_django, site_on_redis, timed
 
 MIX = {"quick": 0.05, "medium": 0.5, "slow": 2.0}
@@ -57,11 +60,11 @@ def fifty_pools(site, client):
 def measure(settings, work):
     """In a fresh process: first on empty queues, for the cost that is not the queues'."""
     set_up_django(settings)
-    from celery_qrot.controller import Controller
+    from celery_qrot.django.controller import controller_for
 
     from ..jobs import app
 
-    with closing(Controller(app, interval=5)) as controller:
+    with closing(controller_for(app, interval=5)) as controller:
         controller.tick()
         base = min(timed(controller.tick)[0] for _ in range(3))
         memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -76,7 +79,63 @@ def measure(settings, work):
             )
 
 
+def hear(settings):
+    """In a fresh process, so that the stand-ins have their own core."""
+    set_up_django(settings)
+    from celery_qrot.django.controller import controller_for
+
+    from ..jobs import app
+
+    with closing(controller_for(app, interval=5)) as controller:
+        for _ in sys.stdin:
+            seconds, statuses = timed(controller.tick)
+            print(f"{statuses['celery'].current} in {seconds:.2f} s", flush=True)
+
+
+def many_workers(count):
+    with site_on_redis() as site, StandIns(url := site.app.conf.broker_url, count) as workers:
+        with servers.Proxy(int(url.split(":")[2][:-2]), delay=0.005) as proxy:
+            settings = {**site.settings, "CELERY_BROKER_URL": f"redis://127.0.0.1:{proxy.port}/0"}
+            command = [sys.executable, "-m", __spec__.name, json.dumps([settings])]
+            with subprocess.Popen(command, stdin=-1, stdout=-1, text=True, bufsize=1) as ticker:
+
+                def tick():
+                    time.sleep(1)
+                    ticker.stdin.write("\n")
+                    return ticker.stdout.readline().strip()
+
+                ticks = [tick() for _ in range(6)]
+                with workers.stalled():
+                    ticks += [f"stalled: {tick()}" for _ in range(2)]
+                print(f"{count} workers, 5 ms away, heard:", "; ".join([*ticks, tick(), tick()]))
+
+
+def forecasting():
+    """Its share of a tick for 50 slow pools that each know of many surges."""
+    from celery_qrot.planning import foresight
+    from celery_qrot.simulation.policies import Qrot
+    from celery_qrot.simulation.replay import replay
+
+    from .foresight import SLOW
+    from .workloads import batches
+
+    replay(policy := Qrot(sorted(batches(random.Random(1), range(1000, 60_000, 400))), SLOW))
+    plan, calendar = policy.last.planned, foresight.Calendar()
+    state = plan.state.planner.foresight
+
+    def once():
+        learned = foresight.learn(state, plan.limits, plan.seen, plan.plan.arrived, calendar)
+        foresight.propose(learned, plan.limits, plan.seen, calendar)
+
+    print(
+        f"Forecasting for 50 pools: {timed(lambda: [once() for _ in range(50)])[0] * 1000:.0f} ms"
+    )
+
+
 def main():
+    forecasting()
+    for count in (250, 500, 1000):
+        many_workers(count)
     many = {f"p{number}": {"QUEUES": [f"q{number}"]} for number in range(50)}
     for fill, pools in ((million, {"p": {}}), (megabyte_messages, {"p": {}}), (fifty_pools, many)):
         print(fill.__name__, flush=True)
@@ -90,4 +149,5 @@ def main():
 
 
 if __name__ == "__main__":
-    measure(*json.loads(sys.argv[1])) if sys.argv[1:] else main()
+    given = json.loads(sys.argv[1]) if sys.argv[1:] else []
+    (main, hear, measure)[len(given)](*given)

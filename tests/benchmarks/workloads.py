@@ -94,6 +94,7 @@ def batches(rng, times, trickle=0.2, size=360):
 
 def sparse(rng, days=4):
     """Jobs of 30 s that come in small groups, on busy days and quiet nights."""
+
     def daylight(at):
         return 0.03 + 0.97 * max(0, math.sin(at / DAY * 2 * math.pi))
 

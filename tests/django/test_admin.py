@@ -276,6 +276,6 @@ def test_tasks_are_sorted_by_the_share_that_is_shown(admin_client):
             "seen_at": time.time() - days * 86400,
         }
         task = Task.objects.create(key=name, name=name, worked=worked, points="[[2, 1]]", **fields)
-    for query, shares in {"": ["96.2%", "3.8%"], "?o=6": ["3.8%", "96.2%"]}.items():
+    for query, shares in {"": ["96.2%", "3.8%"], "?o=5": ["3.8%", "96.2%"]}.items():
         assert re.findall(r"\d+\.\d%", admin_client.get(f"{ROOT}task/{query}").text) == shares
     assert "[[" not in admin_client.get(f"{ROOT}task/{task.pk}/change/").text

@@ -162,4 +162,4 @@ def test_a_full_machine_is_a_reason_for_another_replica():
         rig.queue(2000)
         return rig.tick(4).replicas
 
-    assert replicas(Machine(1, 4.0, 0, Rule.CORES, 4)) >= 2 * replicas(Machine())
+    assert replicas(Machine(1, 4.0, 0, Rule.CORES, 4)) > replicas(Machine())

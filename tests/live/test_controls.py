@@ -23,7 +23,7 @@ def keeps_controls_through_restarts(site):
         worker, beat = site.worker("--autoscale=16,1"), site.beat()
         size_becomes(worker, 12)
     site.send(200, 60)
-    status = site.until(lambda status: status["running"] == 12 and status["queued"] > 100)
+    status = site.until(lambda status: status["running"] == 12 and len(status["states"]) > 1)
     assert (status["allowance"], status["states"]) == (12, ["paused", "at its limit"])
 
 
@@ -54,6 +54,7 @@ def test_the_report_names_exactly_the_late_tasks_and_why(deploy):
     site.finish()
     site.ticks(2)
     worker.kill()
+    site.until(lambda status: not status["workers"])
     site.send(3, 0, "loading")
     site.until(lambda status: status["oldest_wait"] > 6)
     site.worker("-c", "3")

@@ -18,6 +18,7 @@ def all_ended(site):
     return lambda: len(site.events("end")) == len(site.sent)
 
 
+@pytest.mark.alone
 def test_growth_stops_when_the_cores_are_full_but_sleeping_tasks_get_every_slot(deploy):
     site = deploy({"TARGET_WAIT": 4})
     one_core = ["taskset", "-c", min(os.sched_getaffinity(0))]
@@ -63,6 +64,7 @@ def test_no_child_is_forked_that_the_cgroup_cannot_hold(deploy):
         assert "ERROR" not in worker.output
 
 
+@pytest.mark.alone
 def test_a_pool_settles_at_a_services_knee_and_follows_it_up(deploy, redis):
     site, client = deploy({"TARGET_WAIT": 10}, every=2), Redis.from_url(redis.url)
     client.rpush("tokens", *range(10))
@@ -78,6 +80,7 @@ def test_a_pool_settles_at_a_services_knee_and_follows_it_up(deploy, redis):
     site.until(lambda s: s["allowance"] >= 30)
 
 
+@pytest.mark.alone
 def test_pools_share_a_budget_that_keeps_them_within_the_databases_connections(deploy):
     qrot = {"MAX_TOTAL_CONCURRENCY": 24, "QUEUE_TARGETS": {"urgent": 10, "bulk": 20, "mail": 20}}
     with servers.postgresql() as database:
@@ -86,7 +89,8 @@ def test_pools_share_a_budget_that_keeps_them_within_the_databases_connections(d
             admin.execute("create role site login connection limit 25")
         site, limited = deploy(qrot), url.format("site")
         workers = [
-            site.worker("-c", "20", "-Q", queue, name=queue) for queue in qrot["QUEUE_TARGETS"]
+            site.worker("-c", "20", "-Q", queue, name=queue, env=site.customised("import psycopg"))
+            for queue in qrot["QUEUE_TARGETS"]
         ]
         beat = site.beat()
         site.send(400, 1, "querying", limited, queue="bulk")

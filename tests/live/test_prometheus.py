@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 
+import pytest
 import requests
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
@@ -97,3 +98,44 @@ def test_a_taken_port_moves_a_worker_to_the_next_on_loopback_only(deploy):
             wait_for(lambda: listening(port + offset))  # noqa: B023
             wait_for(lambda: scrape(port + offset)["qrot_worker_slots",] == offset)  # noqa: B023
             assert f"Serving metrics on 127.0.0.1:{port + offset}" in worker.output
+
+
+UP = {"qrot_database_up": "1x30"}
+LOST = 'qrot_tasks_finished_total{task="a",outcome="lost"}'
+STALE, WAIT, TARGET = (
+    f'qrot_pool_{name}{{pool="p"}}'
+    for name in ("stale", "oldest_wait_seconds", "target_wait_seconds")
+)
+
+
+@pytest.mark.parametrize(
+    ("series", "firing"),
+    [
+        ({**UP, STALE: "0x30", WAIT: "5x30", TARGET: "30x30", LOST: "0x30"}, []),
+        ({**UP, STALE: "0x30", WAIT: "50x30", TARGET: "30x30"}, ["QrotTasksAreLate"]),
+        ({**UP, STALE: "1x30", WAIT: "50x30", TARGET: "30x30"}, ["QrotTicksHaveStopped"]),
+        ({**UP, STALE: "0x5 1x1 stale"}, []),
+        ({"qrot_database_up": "1x10 0x20"}, ["QrotPoolsCannotBeRead"]),
+        ({"qrot_database_up": "1x10 stale"}, ["QrotPoolsCannotBeRead"]),
+        ({**UP, LOST: "_x15 1x15"}, ["QrotTasksAreBeingLost"]),
+        ({**UP, LOST: "0x15 1x15"}, ["QrotTasksAreBeingLost"]),
+        ({**UP, LOST: "1x30"}, []),
+        ({**UP, 'qrot_pool_held_back{pool="p",limit="cores"}': "1x30"}, ["QrotPoolAtItsLimit"]),
+        (
+            {**UP, STALE: "0x30", 'qrot_pool_stranded_tasks{pool="p"}': "3x30"},
+            ["QrotTasksAreStranded"],
+        ),
+    ],
+)
+def test_the_shipped_rules_fire_when_they_should_and_only_then(tmp_path, series, firing):
+    expected = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in firing]
+    query = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "20m"}
+    case = {
+        "interval": "1m",
+        "input_series": [{"series": name, "values": values} for name, values in series.items()],
+        "promql_expr_test": [{**query, "exp_samples": expected}],
+    }
+    (path := tmp_path / "test.yml").write_text(
+        json.dumps({"rule_files": [str(DEPLOY / "alerts.yml")], "tests": [case]})
+    )
+    subprocess.run([program("promtool"), "test", "rules", path], check=True)

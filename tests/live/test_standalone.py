@@ -22,7 +22,7 @@ app.conf.qrot["METRICS_TOKEN"] = "t"
 @app.task
 def work():
     time.sleep(2)
-    print("Django imported:", "django" in sys.modules)
+    print("Django imported:", "django.conf" in sys.modules)
 """
 
 
@@ -44,7 +44,7 @@ def scales_and_shows(folder, source, broker, python=sys.executable):
         worker, _ = start("worker", "-c", "4"), start("beat")
         size_becomes(worker, 4)
         size_becomes(worker, 1)
-        burst = "[tasks.work.delay() for _ in range(4)]; print('django' in sys.modules)"
+        burst = "[tasks.work.delay() for _ in range(4)]; print('django.conf' in sys.modules)"
         assert run(*celery[:4], "-c", f"import sys, tasks; {burst}") == "False\n"
         size_becomes(worker, 4)
         wait_for(lambda: worker.output.count("Django imported: False") == 4)

@@ -34,7 +34,9 @@ def forecasts(policy):
 
 @both_views
 @pytest.mark.parametrize("period", [1111, 1800])
-def test_a_recurring_batch_is_on_time_from_its_fourth_run_for_far_less_than_a_fixed_pool(setup, period):
+def test_a_recurring_batch_is_on_time_from_its_fourth_run_for_far_less_than_a_fixed_pool(
+    setup, period
+):
     times = [1000 + period * n for n in range(7)]
     jobs = sorted(batches(random.Random(3), times))
     result = replay(policy := Watched(jobs, setup))
@@ -58,14 +60,19 @@ def test_bursts_at_random_times_are_not_taken_for_a_rhythm():
 
 def announced(*days):
     """After surges at nine on these days of March 2027, whose 28th begins summer time."""
-    surges = [Surge(datetime(2027, 3, d, 9, tzinfo=ZONE).timestamp(), 30, 900, 25, True) for d in days]
+    surges = [
+        Surge(datetime(2027, 3, d, 9, tzinfo=ZONE).timestamp(), 30, 900, 25, True) for d in days
+    ]
     expected = list(rhythms.announce(surges[-1], surges[:-1], 5, ZONE))
     times = [datetime.fromtimestamp(each.at, ZONE) + timedelta(seconds=1) for each in expected]
     return {each.when for each in expected}, [f"{time:%a %H:%M}" for time in times]
 
 
 def test_a_daily_rush_keeps_its_hour_through_daylight_saving():
-    assert announced(25, 26, 27) == ({"at 09:00 every day"}, ["Sun 09:00", "Mon 09:00", "Tue 09:00"])
+    assert announced(25, 26, 27) == (
+        {"at 09:00 every day"},
+        ["Sun 09:00", "Mon 09:00", "Tue 09:00"],
+    )
 
 
 def test_a_rush_that_rests_at_weekends_is_not_expected_then():
@@ -80,7 +87,9 @@ def test_what_follows_a_beat_entry_moves_with_its_schedule():
     offset = policy.cluster.clock() - policy.model.now
 
     def calendar(now):
-        return Calendar(due={"digest": min((t + offset for t in times if t + offset > now), default=1e10)})
+        return Calendar(
+            due={"digest": min((t + offset for t in times if t + offset > now), default=1e10)}
+        )
 
     policy.cluster.calendar = calendar
     replay(policy)
@@ -92,14 +101,16 @@ def test_what_follows_a_beat_entry_moves_with_its_schedule():
 @both_views
 @pytest.mark.parametrize("shape", [workloads.steady, workloads.wave, workloads.mix_shift])
 def test_unforeseen_load_is_on_time_for_no_more_than_the_best_fixed_pool(setup, shape):
-    jobs = sorted(shape(random.Random(3), 3 * HOUR))
+    jobs = sorted(shape(random.Random(3), 4 * HOUR))
     result = replay(Qrot(jobs, setup))
     assert result.late_share <= 0.01
     assert result.cost_ratio <= 1.05 * smallest_static(jobs, setup).cost_ratio
 
 
 def test_at_zero_replicas_one_is_kept_while_sparse_tasks_keep_coming():
-    jobs = list(workloads.stream(random.Random(3), "mail", 1 / 120, workloads.around(1), end=4 * HOUR))
+    jobs = list(
+        workloads.stream(random.Random(3), "mail", 1 / 120, workloads.around(1), end=4 * HOUR)
+    )
     replay(policy := Watched(jobs, replace(SLOW, minimum=0)))
     assert late_after(policy, HOUR / 2) == 0
     assert max(policy.sizes[400:]) == 4

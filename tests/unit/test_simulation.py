@@ -1,6 +1,7 @@
 """Whole runs of the real tick against the model cluster."""
 
 import random
+import statistics
 from dataclasses import replace
 
 import pytest
@@ -96,7 +97,7 @@ def test_a_pool_settles_near_a_bottleneck_and_keeps_its_throughput(seconds, at):
     jobs = backlog(seconds, int(2000 / seconds), at)
     result = replay(policy := Watched(jobs, Setup(maximum=48, bottleneck=10)))
     assert result.max_wait < 200 / 0.9
-    assert sorted(policy.sizes[8:36])[-3] <= 20
+    assert 10 <= statistics.median(policy.sizes[7:36]) <= 20
 
 
 def test_tasks_that_merely_become_slower_still_get_every_slot():
