@@ -23,7 +23,7 @@ HERE = Path(__file__).parent
 MOST = 24
 ROUND = 90
 # Seconds into each round: the task, and how many to send at once.
-BURSTS = {5: ("send_email", 300), 30: ("export_orders", 8), 55: ("resize_image", 60)}
+BURSTS = {5: ("send_email", 700), 30: ("export_orders", 8), 55: ("resize_image", 80)}
 
 
 def main() -> None:
@@ -108,13 +108,16 @@ def send_load(seconds: int) -> None:
     while second < seconds or totals()["started"] < sent:
         if second < seconds:
             trickle = round(random.uniform(0.5, 1.5) * (6 + 4 * math.sin(second / 40)))
-            burst = [BURSTS[second % ROUND]] if second % ROUND in BURSTS else []
-            for name, count in [("send_email", trickle), *burst]:
+            if second % ROUND in BURSTS:
+                name, count = BURSTS[second % ROUND]
                 for _ in range(count):
                     getattr(tasks, name).delay()
                 sent += count
-            for name, count in burst:
                 print(f"{second:4} s  sent {count} x {name}")
+            for _ in range(trickle):
+                tasks.send_email.delay()
+                time.sleep(0.9 / trickle)
+            sent += trickle
         for decision in Decision.objects.filter(pk__gt=shown).order_by("pk"):
             print(f"{second:4} s  {decision.reason}", flush=True)
             shown = decision.pk

@@ -5,7 +5,13 @@ import json
 from werkzeug import Response
 
 TOKEN = "hunter2"
-ROWS = [("background", "run/short", 300.0), ("web", "short", 9000.0), ("background", "long", None)]
+ROWS = [
+    ("background", "run/short", 300.0),
+    ("web", "short", 9000.0),
+    ("api", "short", 20.0),
+    ("web", "long", 50.0),
+    ("background", "long", None),
+]
 
 
 def rest(request, rows=ROWS):

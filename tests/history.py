@@ -2,8 +2,8 @@
 
 import time
 
-from celery_qrot.recording.status import Status
 from celery_qrot.django.models import Decision, Pool, Sample
+from celery_qrot.recording.status import Status
 from celery_qrot.text import digest
 
 

@@ -79,6 +79,9 @@ class Control(Link):
                         awaited[name] = max(1, awaited[name])  # Too late last time, but alive.
                     if awaited[name] <= 0:
                         del awaited[name]
+        if not replies:
+            # Under an alarm RabbitMQ takes the question in silence. This call then times out.
+            inbox.queue.declare()
         return replies
 
     def tell(self, command: Command) -> None:

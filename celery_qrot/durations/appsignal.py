@@ -106,17 +106,22 @@ def _post(conf: AppSignal, path: str, **request: Any) -> Any:
 
 
 def _means(rows: list[Row], tasks: Container[str]) -> dict[str, Mean]:
-    means: dict[str, Mean] = {}
+    certain: dict[str, Mean] = {}
+    likely: dict[str, Mean] = {}  # A page may have the same name as a task.
     for tags, fields in rows:
-        action, milliseconds = tags.get("action") or "", fields.get("mean")
-        in_background = (tags.get("namespace") or "").endswith(("background", "celery"))
-        is_task = in_background or action.startswith("run/") or action in tasks
-        if action and is_task and milliseconds and 0 < milliseconds < math.inf:
+        action, namespace = tags.get("action") or "", tags.get("namespace") or ""
+        if namespace.endswith(("background", "celery")) or action.startswith("run/"):
+            means = certain
+        elif action in tasks and namespace != "web":
+            means = likely
+        else:
+            continue
+        if action and 0 < (milliseconds := fields.get("mean") or 0) < math.inf:
             task, runs = printable(action.removeprefix("run/")), max(1, fields.get("count") or 1)
             before = means.get(task, Mean(0, 0))
             total = before.seconds * before.runs + milliseconds / 1000 * runs
             means[task] = Mean(total / (before.runs + runs), before.runs + runs)
-    return means
+    return likely | certain
 
 
 def _hide_token(record: logging.LogRecord) -> bool:

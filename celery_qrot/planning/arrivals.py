@@ -9,6 +9,7 @@ from .durations import Estimate
 from .values import Arrivals, Observation, PoolLimits, Waiting
 
 MOST_REMEMBERED = 24
+SWING = 1.25  # Load up to this many times the usual is traffic's own swing, not a burst.
 
 
 class Flow(NamedTuple):
@@ -69,12 +70,13 @@ def flow(limits: PoolLimits, history: Sequence[Arrivals]) -> Flow:
     capped = [each.capped_work / each.seconds for each in history]
     lasting = max(3, round(limits.target / 3 / limits.interval))
     padded = capped + [0.0] * (2 * lasting - len(capped))
+    steady = max(statistics.median_low(padded), min(padded[:lasting]))
     return Flow(
         jobs=max(each.jobs / each.seconds for each in history),
         slots=_sustained(capped),
         prompt_slots=_sustained(prompt),
         certain_slots=max(0.0, min(prompt[0], mean - 3 * noise)),
-        steady_slots=max(statistics.median_low(padded), min(padded[:lasting])),
+        steady_slots=max(steady, min(max(capped), SWING * steady)),
     )
 
 

@@ -91,7 +91,7 @@ def slots(state: Reserve) -> int:
 
 
 def restarted(state: Reserve, load: float, forget: bool) -> Reserve:
-    """After a surge that is a forecast's to cover. `forget` excuses the earlier ones of its kind."""
+    """After a surge that is a forecast's to cover. `forget` excuses earlier ones of its kind."""
     if forget:
         return Reserve()
     return replace(state, watched=0.0, averages=(load, load, load))

@@ -94,8 +94,8 @@ def _add_decision(status: Status, outcome: Outcome, plan: PoolPlan) -> None:
     if outcome.applied and outcome.applied.held_because:
         current = desired = plan.capacity.paid
         rule, why = Rule.UNSAFE, outcome.applied.held_because
-    if plan.asides.abandoned:
-        why += f"; {plan.asides.abandoned} with silent workers come back only at the visibility timeout"
+    if abandoned := plan.asides.abandoned:
+        why += f"; {abandoned} with silent workers come back only at the visibility timeout"
     headline = f"Holding at {current}" if desired == current else f"{current} → {desired}"
     if desired < current and rule in (Rule.DEADLINE, Rule.PACE, Rule.RESERVE, Rule.FORECAST):
         headline += ", which is enough"

@@ -39,9 +39,8 @@ def service():
             for _ in range(seconds // 5):
                 before = len(site.events("end"))
                 time.sleep(5)
-                sizes.append(
-                    f"{len(worker.children())} ({(len(site.events('end')) - before) / 5 / best:.0%})"
-                )
+                rate = (len(site.events("end")) - before) / 5
+                sizes.append(f"{len(worker.children())} ({rate / best:.0%})")
             print(f"{title}, each 5 s, with the share of the best throughput:", *sizes, flush=True)
 
         follow("Ten at a time", 45, 10 / 0.3)

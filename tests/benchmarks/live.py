@@ -78,7 +78,8 @@ def run(title, jobs, options, with_app, target=30, every=5, **settings):
         paid, peak, forks = play(site, jobs, lambda stop: watch(lambda: [worker], stop))
         waits, idle = site.waits(), paid - sum(job.duration for job in jobs)
         return (
-            f"{title:28} {'with the app' if with_app else 'stock':12}  late {site.late_share(target):.1%}"
+            f"{title:28} {'with the app' if with_app else 'stock':12}"
+            f"  late {site.late_share(target):.1%}"
             f"  median {waits[len(waits) // 2] * 1000:5.0f} ms"
             f"  p95 {waits[len(waits) * 95 // 100] * 1000:5.0f} ms"
             + f"  idle {idle:5.0f} s  peak {peak:3}  forks {forks:3}"
@@ -148,7 +149,8 @@ def patterns():
             wait_for(lambda: len(site.events("start")) == len(site.sent), 20)
             print(
                 f"{'With the app' if with_app else 'Stock':12}  eight at once start within "
-                f"{waits[-1] * 1000:.0f} ms; subtasks {subtasks:.1f} s; chain {steps:.1f} s; none expired"
+                f"{waits[-1] * 1000:.0f} ms; subtasks {subtasks:.1f} s; chain {steps:.1f} s; "
+                "none expired"
             )
 
 

@@ -22,9 +22,9 @@ DAY = 86400
 
 def fill():
     """Each table as full as pruning lets it be: minutes, then two hours of ticks."""
-    from celery_qrot.durations.estimates import MOST_TASKS
     from celery_qrot.django.history.retention import EVERY_TICK_FOR, MOST_ROWS, tidy_pool
     from celery_qrot.django.models import Decision, Sample, Task
+    from celery_qrot.durations.estimates import MOST_TASKS
 
     from .. import history
 

@@ -1,5 +1,6 @@
 """What the live benchmarks share."""
 
+import gc
 import json
 import os
 import time
@@ -27,6 +28,7 @@ def site_on_redis(qrot=None, broker=None, results=False, **options):
         ) as site,
     ):
         yield site
+        gc.collect()  # A result that outlives Redis would retry it for a minute.
 
 
 def set_up_django(settings):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from urllib.parse import urlsplit
 
 from redis import Redis
 
@@ -93,21 +94,24 @@ def hear(settings):
 
 
 def many_workers(count):
-    with site_on_redis() as site, StandIns(url := site.app.conf.broker_url, count) as workers:
-        with servers.Proxy(int(url.split(":")[2][:-2]), delay=0.005) as proxy:
-            settings = {**site.settings, "CELERY_BROKER_URL": f"redis://127.0.0.1:{proxy.port}/0"}
-            command = [sys.executable, "-m", __spec__.name, json.dumps([settings])]
-            with subprocess.Popen(command, stdin=-1, stdout=-1, text=True, bufsize=1) as ticker:
+    with (
+        site_on_redis() as site,
+        StandIns(url := site.app.conf.broker_url, count) as workers,
+        servers.Proxy(urlsplit(url).port, delay=0.005) as proxy,
+    ):
+        settings = {**site.settings, "CELERY_BROKER_URL": f"redis://127.0.0.1:{proxy.port}/0"}
+        command = [sys.executable, "-m", __spec__.name, json.dumps([settings])]
+        with subprocess.Popen(command, stdin=-1, stdout=-1, text=True, bufsize=1) as ticker:
 
-                def tick():
-                    time.sleep(1)
-                    ticker.stdin.write("\n")
-                    return ticker.stdout.readline().strip()
+            def tick():
+                time.sleep(1)
+                ticker.stdin.write("\n")
+                return ticker.stdout.readline().strip()
 
-                ticks = [tick() for _ in range(6)]
-                with workers.stalled():
-                    ticks += [f"stalled: {tick()}" for _ in range(2)]
-                print(f"{count} workers, 5 ms away, heard:", "; ".join([*ticks, tick(), tick()]))
+            ticks = [tick() for _ in range(6)]
+            with workers.stalled():
+                ticks += [f"stalled: {tick()}" for _ in range(2)]
+            print(f"{count} workers, 5 ms away, heard:", "; ".join([*ticks, tick(), tick()]))
 
 
 def forecasting():

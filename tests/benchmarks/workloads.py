@@ -1,4 +1,4 @@
-"""Generated workloads, an hour long unless they say otherwise. Each shape takes a seeded random generator."""
+"""Generated workloads, an hour long unless they say otherwise. Each takes a seeded generator."""
 
 import math
 import random

@@ -62,9 +62,11 @@ from tests import history
 from celery_qrot.django.models import *
 User.objects.create_superuser("operator", password="secret")
 pool, now = history.pool("main", interval=600, reason="Holding at 4: all is well"), time.time()
-Sample.objects.bulk_create(history.sample(pool, now - ago, size=ago % 7) for ago in range(0, 3600, 5))
+ages = range(0, 3600, 5)
+Sample.objects.bulk_create(history.sample(pool, now - ago, size=ago % 7) for ago in ages)
 Decision.objects.bulk_create(history.decision(pool, now - ago) for ago in range(0, 3600, 30))
-Task.objects.create(key="a", name="shop." + "long" * 60, mean=1, spread=0, source="recorded", seen_at=now)
+name = "shop." + "long" * 60
+Task.objects.create(key="a", name=name, mean=1, spread=0, source="recorded", seen_at=now)
 """
 
 
@@ -84,7 +86,7 @@ def visit(deploy):
 def test_a_page_stays_fresh_under_the_pointer_and_says_when_it_is_not(visit):
     site, log_in = visit
     page = log_in()
-    page.get_by_role("link", name="main").click()
+    page.get_by_role("link", name="main", exact=True).click()
     page.locator(".qrot-columns rect").nth(90).hover()
     reading = page.locator(".qrot-readout").inner_text()
     page.get_by_role("link", name="6 hours").focus()
@@ -112,7 +114,7 @@ def test_a_page_stays_fresh_under_the_pointer_and_says_when_it_is_not(visit):
 
 def test_a_bad_pin_is_refused_in_view_and_a_point_leads_to_its_decisions(visit):
     page = visit[1]()
-    page.get_by_role("link", name="main").click()
+    page.get_by_role("link", name="main", exact=True).click()
     page.get_by_label("Slots").fill("500")
     page.get_by_role("button", name="Pin", exact=True).click()
     expect(page.get_by_text("Choose from 1 to 20")).to_be_in_viewport()

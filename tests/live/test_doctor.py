@@ -81,7 +81,7 @@ def test_no_beat_entry_no_tick_and_no_worker(deploy):
 
 def test_faulty_workers(deploy):
     site = deploy({"POOLS": {"celery": {}}})
-    skewed = site.customised("import time; real = time.time; time.time = lambda: real() + 300")
+    skewed = site.customised("import time; real = time.time; time.time = lambda: real() + 1200")
     site.worker("-c", "1", name="stock", **WITHOUT_THE_APP)
     site.worker(
         "-P",
@@ -96,7 +96,7 @@ def test_faulty_workers(deploy):
         "FAULT +Worker stock@test lacks the plugin",
         "warning +Worker threads@test is left alone",
         "warning +Worker threads@test has unlimited prefetch",
-        "FAULT +Worker skewed@test has a clock that is 5 min off",
+        "FAULT +Worker skewed@test has a clock that is 20 min off",
     )
 
 

@@ -168,7 +168,7 @@ def test_a_stateful_set_deletes_in_the_order_that_the_scaler_predicts(cluster, w
 
 
 def test_a_stateful_set_that_does_not_start_at_zero_shows_its_unstarted_pods(cluster, workload):
-    scaler = workload("StatefulSet", 2, ordinals={"start": 5})
+    scaler = workload("StatefulSet", 2, ordinals={"start": 50})
     scaler.scale(4, [])
     cluster.pods(4)
     assert scaler.unstarted() == 2

@@ -85,7 +85,8 @@ def test_a_drain_deletes_no_auto_delete_queue_and_misses_no_broadcast(build, tmp
     site = build(30, pool=replicas(tmp_path / "order", 1), declared={"auto_delete": True})
     news = f"news-{uuid.uuid4().hex}"
     add = f"app.amqp.queues.select_add(Broadcast({news!r}, durable=True))"
-    code = f"from celery.signals import celeryd_after_setup as s; from kombu.common import *; {listen(add)}"
+    imports = "from celery.signals import celeryd_after_setup as s; from kombu.common import *"
+    code = f"{imports}; {listen(add)}"
     worker = site.worker("-c", "1", env=site.customised(code))
     site.send(1, 4)
     site.send(5, 0)

@@ -22,7 +22,7 @@ app.conf.qrot["METRICS_TOKEN"] = "t"
 @app.task
 def work():
     time.sleep(2)
-    print("Django imported:", "django.conf" in sys.modules)
+    print(f"Django imported: {'django.conf' in sys.modules}")
 """
 
 

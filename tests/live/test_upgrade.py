@@ -110,7 +110,7 @@ def test_a_rolling_deploy_loses_nothing_and_nothing_raises(site, old, order):
 def test_its_manuals_examples_still_work(site, released):
     pages = "".join(page.read_text() for page in released.glob("docs/*.md"))
     examples = re.findall(r"```python\n(.*?)```", pages, re.S)
-    backends = re.findall(r"^\| `(\w+\.[A-Z]\w+)` \|", pages, re.M)
+    backends = re.findall(r"^\| `(\w+\.[A-Z][A-Za-z]+)` \|", pages, re.M)
     paths = [
         *re.findall(r'"(celery_qrot\.\w+\.[\w.]+)"', pages),
         *(f"celery_qrot.scalers.{b}" for b in backends),

@@ -30,7 +30,7 @@ def test_messages_without_a_stamp_are_dated_by_the_queues_length_over_time():
     cohorts = track([], 100, 0, last_look=0, now=5)
     cohorts = track(cohorts, 130, 20, last_look=5, now=10)
     jobs = [job for _, job in expand(Lane("q", 130), cohorts, lambda _: {}, 30, now=10)]
-    assert [(job.jobs, job.ready_at) for job in jobs] == [(80, 0), (50, 5)]
+    assert [sum(job.jobs for job in jobs if job.ready_at == at) for at in (0, 5)] == [80, 50]
 
 
 def test_a_sample_is_extrapolated_and_expired_messages_do_not_count():
@@ -42,8 +42,5 @@ def test_a_sample_is_extrapolated_and_expired_messages_do_not_count():
 
 def test_an_unreadable_queue_is_assumed_to_hold_what_it_lately_delivered():
     mix = remix(remix({}, {"old": 100}), {"new": 500})
-    jobs = {
-        job.task: job.jobs
-        for _, job in expand(Lane("q", 100), track([], 100, 0, 0, 5), lambda _: mix, 30, 5)
-    }
-    assert jobs["new"] > 99
+    ranked = expand(Lane("q", 100), track([], 100, 0, 0, 5), lambda _: mix, 30, 5)
+    assert sum(job.jobs for _, job in ranked if job.task == "new") > 99

@@ -111,7 +111,8 @@ def _chart(
     top = max([1, *(getattr(step.sample, field) for step in steps for field, *_ in series)])
     paths = [(*each, _path(steps, attrgetter(each[0]), top, each[2] == "area")) for each in series]
     if boxes := [
-        f"M{x(e.at):.1f} {HEIGHT}V{HEIGHT * max(0, 1 - e.slots / top):.1f}H{x(e.until):.1f}V{HEIGHT}"
+        f"M{x(e.at):.1f} {HEIGHT}V{HEIGHT * max(0, 1 - e.slots / top):.1f}"
+        f"H{x(e.until):.1f}V{HEIGHT}"
         for e in expected
     ]:
         paths.append(("expected", "expected", "expected", "".join(boxes)))
