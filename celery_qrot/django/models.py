@@ -19,6 +19,17 @@ class Model(models.Model):
         abstract = True
 
 
+REPORTED = (
+    "seconds",
+    "slot_seconds",
+    "saved_seconds",
+    "saved_megabyte_seconds",
+    "started",
+    "late",
+    "arrived_work",
+)
+
+
 class Pool(Model):
     key = models.CharField(max_length=32, unique=True)
     name = models.CharField(max_length=255)
@@ -69,7 +80,8 @@ class Sample(Model):
 
     class Meta:
         default_permissions = ()
-        indexes = [models.Index(fields=["pool", "at"], name="qrot_sample_pool_at")]
+        # Pools' rows are interleaved, so without these columns a report reads the table once each.
+        indexes = [models.Index(fields=["pool", "at", *REPORTED], name="qrot_sample_report")]
 
     def __str__(self) -> str:
         return f"{self.pool_id} at {self.at}"

@@ -136,11 +136,10 @@ class Demand:
 
     def _horizon(self, waiting: Waiting) -> float:
         """The time in which to start a job."""
-        left = waiting.ready_at + waiting.target * (1 - MARGIN) - self.now
-        left = max(left, self.shortest_horizon)
-        return self.shortest_horizon * GRID ** math.floor(
-            math.log(left / self.shortest_horizon, GRID)
-        )
+        left = waiting.ready_at + waiting.target - self.now
+        # Half of the margin is given up as the deadline nears, so that a small error is absorbed.
+        left = max(left - MARGIN * (waiting.target + left) / 2, self.shortest_horizon)
+        return self.shortest_horizon * GRID ** round(math.log(left / self.shortest_horizon, GRID))
 
     def _slots(
         self,

@@ -1,5 +1,6 @@
 """Admin pages over 14 days of 5 s ticks for 10 pools. Give `postgresql` to use that."""
 
+import gc
 import random
 import sys
 import time
@@ -68,7 +69,8 @@ def fill_waits(pool, now, rng):
     names = [f"shop.{pool.name}.tasks.task_{number}" for number in range(100)]
     for age in [*range(14 * DAY, 2 * DAY, -6 * 3600), *range(2 * DAY, 0, -1800)]:
         counts = {bucket: rng.randint(1, 9999) for bucket in range(0, 60, 2)}
-        waits.add(pool.pk, [Tally(name, "celery", late=9, waits=counts) for name in names], (), now)
+        counts |= {"paused": 9, "no worker": 9}
+        waits.add(pool.pk, [Tally(name, "celery", waits=counts) for name in names], (), now)
         waits.keep_a_copy(pool.pk, now - age, now - 14 * DAY)
     late = {"pool": pool, "queue": "celery", "tasks": 3, "longest_wait": 44, "cause": "paused"}
     LateTasks.objects.bulk_create(
@@ -81,7 +83,7 @@ def megabytes():
     if connection.vendor == "sqlite":
         return Path(connection.settings_dict["NAME"]).stat().st_size / 1e6
     with connection.cursor() as cursor:
-        cursor.execute("analyze")
+        cursor.execute("vacuum analyze")  # As autovacuum would have.
         cursor.execute("select pg_database_size(current_database())")
         return cursor.fetchone()[0] / 1e6
 
@@ -101,6 +103,7 @@ def main(stack):
     with transaction.atomic():
         pool = fill()
     print(f"The database: {megabytes():.0f} MB")
+    gc.collect()
     (client := Client()).force_login(User.objects.create_superuser("operator"))
     charts = [f"pool/{pool.pk}/change/?range={key}" for key in RANGES]
     history = ["decision/", f"decision/?pool__id__exact={pool.pk}&kind=lt&last=7d"]

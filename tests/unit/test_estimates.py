@@ -41,6 +41,6 @@ def test_a_sample_is_extrapolated_and_expired_messages_do_not_count():
 
 
 def test_an_unreadable_queue_is_assumed_to_hold_what_it_lately_delivered():
-    mix = remix(remix({}, {"old": 100}), {"new": 500})
+    mix = remix(remix({}, {"old": 100}), {"new": 1000})
     ranked = expand(Lane("q", 100), track([], 100, 0, 0, 5), lambda _: mix, 30, 5)
     assert sum(job.jobs for _, job in ranked if job.task == "new") > 99

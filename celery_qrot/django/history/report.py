@@ -4,42 +4,35 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from django.db.models import F, Sum
+from django.db.models import Sum
 
 from ...planning.advice import advise
 from ...planning.waits import quantile
 from ...recording.status import Status
-from ..models import LateTasks, Pool, Sample
+from ..models import REPORTED, LateTasks, Pool, Sample
 from . import waits
 
 MOST_LATE_ROWS = 100
-HOURS_REPLAYED = 2  # The busiest.
-SUMMED = ("seconds", "slot_seconds", "saved_seconds", "saved_megabyte_seconds", "arrived_work")
+HOURS_REPLAYED = 2  # Those with the most work among the busiest samples.
+BUSIEST_SAMPLES = 120
 LATE_FIELDS = ("at", "task", "queue", "tasks", "longest_wait", "cause")
 
 
 def report(pool: Pool, status: Status, start: float) -> dict[str, Any]:
     totals, start = waits.since(pool.pk, start)
     samples = Sample.objects.filter(pool=pool.pk, at__gt=start)
-    sums = {name: Sum(name, default=0) for name in (*SUMMED, "started", "late")}
-    by_hour: Any = samples.values(hour=F("at") - F("at") % 3600)
-    hours = list(by_hour.annotate(**{f"all_{name}": each for name, each in sums.items()}))
-    total = {name: sum(hour[f"all_{name}"] for hour in hours) for name in sums}
+    total = samples.aggregate(**{name: Sum(name, default=0) for name in REPORTED})
     late = LateTasks.objects.filter(pool=pool.pk, at__gt=start - 60)
-    causes: dict[str, dict[str, int]] = {}
-    for task, cause, count in late.values_list("task", "cause").annotate(Sum("tasks")):
-        causes.setdefault(task, {})[cause] = count
-
-    tasks, by_queue = {}, dict[str, Counter[str]]()
+    tasks, by_queue = {}, dict[str, list[Mapping[str, int]]]()
     for task, queues in totals.items():
-        summary = _summary(_sum(queues.values()))
-        if summary["started"]:
-            tasks[task] = {**summary, "queues": sorted(queues), "causes": causes.get(task, {})}
+        if (summary := _summary(_sum(queues.values())))["started"]:
+            tasks[task] = {**summary, "queues": sorted(queues)}
         for queue, counts in queues.items():
-            by_queue.setdefault(queue, Counter()).update(counts)
+            by_queue.setdefault(queue, []).append(counts)
+    of_queues = {queue: _sum(parts) for queue, parts in by_queue.items()}
     megabytes = total["saved_megabyte_seconds"] / (total["seconds"] or 1)
     return {
-        **_summary(_sum(by_queue.values())),
+        **_summary(_sum(of_queues.values())),
         "started": total["started"],
         "late": total["late"],
         "since": start,
@@ -47,21 +40,23 @@ def report(pool: Pool, status: Status, start: float) -> dict[str, Any]:
         "slot_hours": total["slot_seconds"] / 3600,
         "slot_hours_saved": total["saved_seconds"] / 3600,
         "memory_saved_mb": megabytes if megabytes or not total["saved_seconds"] else None,
-        "causes": dict(_sum(causes.values())) if causes else {},
         "tasks": tasks,
-        "queues": {queue: _summary(counts) for queue, counts in by_queue.items()},
+        "queues": {queue: _summary(counts) for queue, counts in of_queues.items()},
         "late_tasks": list(late.order_by("-at").values(*LATE_FIELDS)[:MOST_LATE_ROWS]),
-        **_recommended(samples, hours, status),
+        **_recommended(samples, status),
     }
 
 
-def _recommended(samples: Any, hours: list[dict[str, float]], status: Status) -> dict[str, Any]:
+def _recommended(samples: Any, status: Status) -> dict[str, Any]:
+    hours: Counter[float] = Counter()
+    busiest = samples.order_by("-arrived_work")[:BUSIEST_SAMPLES]
+    for at, work in busiest.values_list("at", "arrived_work"):
+        hours[at - at % 3600] += work
     spans = []
-    for hour in sorted(hours, key=lambda hour: -hour["all_arrived_work"])[:HOURS_REPLAYED]:
-        within = samples.filter(at__gte=hour["hour"], at__lt=hour["hour"] + 3600).order_by("at")
-        spans.append((hour["hour"], list(within.values_list("seconds", "arrived", "arrived_work"))))
-    in_order = [span for _, part in sorted(spans) for span in part]
-    advice = advise(in_order, status.target, status.maximum, status.interval + status.startup)
+    for hour, _ in sorted(hours.most_common(HOURS_REPLAYED)):
+        within = samples.filter(at__gte=hour, at__lt=hour + 3600).order_by("at")
+        spans += within.values_list("seconds", "arrived", "arrived_work")
+    advice = advise(spans, status.target, status.maximum, status.interval + status.startup)
     return {
         "recommended_maximum": advice and advice.maximum,
         "recommended_target": advice and advice.target,
@@ -71,14 +66,20 @@ def _recommended(samples: Any, hours: list[dict[str, float]], status: Status) ->
 
 def _sum(parts: Iterable[Mapping[str, int]]) -> Mapping[str, int]:
     first, *others = [*parts] or [{}]
-    return sum(map(Counter, others), Counter(first)) if others else first
+    total = dict(first)
+    for part in others:
+        for key, count in part.items():
+            total[key] = total.get(key, 0) + count
+    return total
 
 
 def _summary(counts: Mapping[str, int]) -> dict[str, Any]:
-    buckets = {int(key): count for key, count in counts.items() if key != waits.LATE}
+    buckets = {int(key): count for key, count in counts.items() if key.isdigit()}
+    causes = {key: count for key, count in counts.items() if count and not key.isdigit()}
     return {
         "started": sum(buckets.values()),
-        "late": counts.get(waits.LATE, 0),
+        "late": sum(causes.values()),
         "p50_wait": quantile(buckets, 0.5),
         "p95_wait": quantile(buckets, 0.95),
+        "causes": causes,
     }

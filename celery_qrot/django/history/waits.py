@@ -4,7 +4,8 @@ A pool has one row of running totals, and copies of it from earlier times. The w
 are the difference between two rows, so reading a fortnight costs no more than reading an hour.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from django.db.models import F
 from django.db.models.functions import Greatest
@@ -14,11 +15,10 @@ from ...recording.records import Late
 from ...worker.report import Tally
 from ..models import LateTasks, WaitTotals
 
-# By task and queue: how many were late, and how many started in each bucket of wait.
+# By task and queue: how many started in each numbered bucket of wait, and were late by each cause.
 Totals = dict[str, dict[str, dict[str, int]]]
 
 RUNNING = 0  # The `at` of the running totals.
-LATE = "late"
 MOST_TASKS = 2000
 OTHER_TASKS = "(other tasks)"
 # From which age copies are kept how far apart.
@@ -30,10 +30,12 @@ def add(pool_id: int, tallies: Sequence[Tally], late: Sequence[Late], now: float
         return
     row, _ = WaitTotals.objects.get_or_create(pool_id=pool_id, at=RUNNING)
     totals: Totals = from_json(row.counts)
-    for tally in tallies:
-        task = tally.task if tally.task in totals or len(totals) < MOST_TASKS else OTHER_TASKS
-        counts = totals.setdefault(task, {}).setdefault(tally.queue, {})
-        for key, count in (*tally.waits.items(), (LATE, tally.late)):
+    new: list[tuple[str, str, Mapping[Any, int]]] = [(t.task, t.queue, t.waits) for t in tallies]
+    new += [(each.task, each.queue, {each.cause: each.tasks}) for each in late]
+    for task, queue, added in new:
+        task = task if task in totals or len(totals) < MOST_TASKS else OTHER_TASKS
+        counts = totals.setdefault(task, {}).setdefault(queue, {})
+        for key, count in added.items():
             counts[str(key)] = counts.get(str(key), 0) + count
     WaitTotals.objects.filter(pk=row.pk).update(counts=to_json(totals).decode())
     for task, queue, count, longest, cause in late:

@@ -116,4 +116,22 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.RunPython(fill_in, migrations.RunPython.noop),
+        migrations.AddIndex(
+            model_name="sample",
+            index=models.Index(
+                fields=[
+                    "pool",
+                    "at",
+                    "seconds",
+                    "slot_seconds",
+                    "saved_seconds",
+                    "saved_megabyte_seconds",
+                    "started",
+                    "late",
+                    "arrived_work",
+                ],
+                name="qrot_sample_report",
+            ),
+        ),
+        migrations.RemoveIndex(model_name="sample", name="qrot_sample_pool_at"),
     ]
