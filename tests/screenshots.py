@@ -30,6 +30,9 @@ def main(folder, seconds=905):
                     "overview": "pool/",
                     "history": "decision/",
                     "tasks": "task/",
+                    "report": "latetasks/",
+                    "incidents": "incident/",
+                    "decision": "decision/3/change/",
                 }.items():
                     page.goto(f"http://{account[0]}/admin/celery_qrot/{path}")
                     page.screenshot(path=Path(folder, f"{name}-{look}.png"))
