@@ -184,6 +184,8 @@ def set_up_child(**_):
 def tear_down_child(**_):
     if os.environ.get("TEST_SHUTDOWN_BLOCKS"):
         log("blocked")
+        if os.environ["TEST_SHUTDOWN_BLOCKS"] == "with files closed":  # As a dying process is.
+            os.closerange(3, 1024)
         threading.Event().wait()
 
 

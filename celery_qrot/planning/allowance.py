@@ -26,7 +26,7 @@ def ordinary_allowances(demand: Demand, seen: Observation, flow: Flow) -> Mappin
     """For each worker: its long jobs, its part of the arriving load, room for that load's noise
     (three standard deviations of a Poisson count), and a small burst."""
     part = 1 / max(1, len(seen.workers))
-    load = flow.steady_slots * part
+    load = flow.swing_slots * part
     shared = load + 3 * math.sqrt(load) + BURST + _long_jobs(demand, (), seen.queued) * part
     return {
         w.name: min(w.ceiling, max(w.floor, round(shared + _long_jobs(demand, w.running, w.held))))

@@ -20,6 +20,7 @@ class Flow(NamedTuple):
     prompt_slots: float = 0.0  # The part of it that falls within the coming target.
     certain_slots: float = 0.0  # The part of that which even a lull would bring.
     steady_slots: float = 0.0  # Work that has kept coming for too long to be one burst.
+    swing_slots: float = 0.0  # The same, at the top of its recent swings.
 
 
 def measure(
@@ -76,7 +77,8 @@ def flow(limits: PoolLimits, history: Sequence[Arrivals]) -> Flow:
         slots=_sustained(capped),
         prompt_slots=_sustained(prompt),
         certain_slots=max(0.0, min(prompt[0], mean - 3 * noise)),
-        steady_slots=max(steady, min(max(capped), SWING * steady)),
+        steady_slots=steady,
+        swing_slots=max(steady, min(max(capped), SWING * steady)),
     )
 
 

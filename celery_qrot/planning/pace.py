@@ -68,13 +68,15 @@ def _to_catch_up(
     limits = demand.limits
     startup, target = limits.startup, limits.target
     in_hand = demand.slot_time(commitments, queued, startup + target)
-    work = in_hand + flow.slots * startup
+    arriving = min(flow.slots, flow.steady_slots)
+    work = in_hand + arriving * startup
     unready = sum(min(startup, at - seen.now) for at in seen.starting)
     left = work - seen.current * startup + unready
     if left < seen.current * target or not (in_hand or left):
         return min(seen.current, math.ceil(work / (startup + TOLERATED_WAIT * target)))
     # While work keeps coming, each second of catching up makes more jobs late, so it is doubled.
-    return math.ceil(2 * flow.slots + left / target)
+    overdue = left / target - seen.current
+    return math.ceil(left / target + 2 * min(arriving, 2 * overdue))
 
 
 def _cushion(limits: PoolLimits) -> float:

@@ -79,7 +79,8 @@ def _periodic(surge: Surge, alike: Sequence[Surge], interval: float) -> Iterator
             0.1 if is_round else 1
         )
         strays = sum(not each.period and each not in series for each in alike[-12:])
-        if len(series) < 3 or ((skipped or strays > 4) and chance > 0.01):
+        # Each stray surge is another try at a coincidence, so among many the bar is higher.
+        if len(series) < 3 or chance > (0.001 if strays > 4 else 0.01 if skipped else 1):
             continue
         if is_round and len(series) < LONGEST_SERIES:
             period = round(period / ROUND_PERIOD) * ROUND_PERIOD

@@ -122,7 +122,13 @@ class PreforkResizer(ProcessResizer):
             if len(jobs) <= self._gate.initial_value:  # The job that ended is still counted.
                 self._release()
 
+        def track_unless_ending(process: Any, hub: Any) -> None:
+            """On reconnecting, Celery would crash on a child that has ended but is not reaped."""
+            if getattr(process, "_sentinel_poll", 0) is not None:
+                track(process, hub)
+
         handlers[WORKER_UP], self._gate.release = admit_when_up, release_unless_shrunk
+        track, self.pool._track_child_process = self.pool._track_child_process, track_unless_ending
 
     def ready(self) -> int:
         return sum(each.pid not in self._leaving for each in self.pool._fileno_to_inq.values())

@@ -176,6 +176,18 @@ def test_a_child_whose_shutdown_handler_blocks_is_replaced(deploy):
     wait_for(lambda: site.running() == 3)
 
 
+def test_a_worker_reconnects_while_a_child_is_half_gone(deploy, redis):
+    site = deploy()
+    worker = site.worker("-c", "2", env={"TEST_SHUTDOWN_BLOCKS": "with files closed"})
+    site.grant(1)
+    wait_for(lambda: site.events("blocked"))
+    site.stats()  # By now the worker has seen the child's pipe close.
+    redis.process.kill()
+    redis.start()
+    site.send(1, 0)
+    worker.until(lambda: site.events("end"))
+
+
 def test_late_children_are_not_recycled_for_the_main_processs_size(deploy):
     site = deploy()
     worker = site.worker("-c", "4", "--max-memory-per-child=200000")

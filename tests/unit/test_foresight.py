@@ -107,6 +107,12 @@ def test_unforeseen_load_is_on_time_for_no_more_than_the_best_fixed_pool(setup, 
     assert result.cost_ratio <= 1.05 * smallest_static(jobs, setup).cost_ratio
 
 
+def test_a_few_busy_ticks_do_not_start_many_replicas():
+    jobs = list(workloads.stream(random.Random(3), "report", 1, workloads.around(20), end=2 * HOUR))
+    replay(policy := Watched(jobs, SLOW))
+    assert max(policy.sizes[120:]) <= 2 * 20
+
+
 def test_at_zero_replicas_one_is_kept_while_sparse_tasks_keep_coming():
     jobs = list(
         workloads.stream(random.Random(3), "mail", 1 / 120, workloads.around(1), end=4 * HOUR)
