@@ -68,15 +68,16 @@ def _to_catch_up(
     limits = demand.limits
     startup, target = limits.startup, limits.target
     in_hand = demand.slot_time(commitments, queued, startup + target)
-    arriving = min(flow.slots, flow.steady_slots)
+    # A few busy ticks are believed only once jobs have really waited.
+    behind = any(seen.now - job.ready_at > TOLERATED_WAIT * target for job in seen.queued)
+    arriving = flow.slots if behind else min(flow.slots, flow.steady_slots)
     work = in_hand + arriving * startup
     unready = sum(min(startup, at - seen.now) for at in seen.starting)
     left = work - seen.current * startup + unready
     if left < seen.current * target or not (in_hand or left):
         return min(seen.current, math.ceil(work / (startup + TOLERATED_WAIT * target)))
     # While work keeps coming, each second of catching up makes more jobs late, so it is doubled.
-    overdue = left / target - seen.current
-    return math.ceil(left / target + 2 * min(arriving, 2 * overdue))
+    return math.ceil(2 * arriving * behind + left / target)
 
 
 def _cushion(limits: PoolLimits) -> float:
