@@ -10,11 +10,13 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from celery.schedules import ParseException, crontab
 from pydantic import (
+    AnyHttpUrl,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
     SecretStr,
+    TypeAdapter,
     ValidationError,
     field_validator,
     model_validator,
@@ -169,8 +171,11 @@ class Config(Section):
     @field_validator("alert_webhook")
     @classmethod
     def _a_url(cls, value: SecretStr | None) -> SecretStr | None:
-        if value and not re.match("https?://.", value.get_secret_value()):
-            raise ValueError("should be a URL that starts with https:// or http://")
+        try:
+            if value:
+                TypeAdapter(AnyHttpUrl).validate_python(value.get_secret_value())
+        except ValidationError:
+            raise ValueError("should be a URL like https://host/path") from None
         return value
 
     @model_validator(mode="after")

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from queue import Full, Queue
 from threading import Thread
+from urllib.parse import urlsplit
 
 import requests
 from pydantic import SecretStr
@@ -64,8 +65,7 @@ def _line(incident: Incident) -> str:
 
 def _post(url: str, text: str) -> None:
     """The URL is a secret, so errors are logged without their text."""
-    path = requests.Request("POST", url).prepare().path_url
-    hide = _Hide(path)
+    hide = _Hide(urlsplit(url).path)
     logging.getLogger("urllib3.connectionpool").addFilter(hide)
     body = {"text": html.escape(text, quote=False), "mrkdwn": False}  # Slack's own escaping.
     cause = ""

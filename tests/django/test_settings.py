@@ -32,6 +32,7 @@ def scaled(backend, **options):
         (pool(SCALER={"BACKEND": "x"}), 3, "Set MAX_CONCURRENCY"),
         ({"POOLS": {"a": {}, "b": {}}}, 3, "same QUEUES"),
         ({"ALERT_WEBHOOK": "hunter2"}, 2, "should be a URL"),
+        ({"ALERT_WEBHOOK": "https://host:hunter2/path"}, 2, "should be a URL"),
         ({"MAX_TOTAL_CONCURRENCY": 2, **pool(MIN_CONCURRENCY=3)}, 3, "more than MAX_TOTAL"),
         (scaled("no.such.Scaler"), 4, "No module named"),
         (scaled("json.JSONDecoder"), 4, "not a complete ReplicaScaler"),
