@@ -1,7 +1,7 @@
 """The spare slots that keep unforeseen work on time while a replica starts.
 
 Arrivals are replayed, as they come, through small model pools. Each reads the load in one way and
-adds a fixed number of spare slots. The real pool follows the cheapest that has been on time.
+adds spare slots of its own. The real pool follows the cheapest that has been on time.
 """
 
 import math
@@ -13,10 +13,12 @@ from .surges import Load
 from .values import PoolLimits
 
 SPARES = (0, 0.5, 1, 1.5, 2, 3, 4, 6, 8, 12, 16)  # In replicas.
+DEVIATIONS = (0, 0.5, 1, 1.5, 2, 2.5, 3, 4, 5, 7, 10)  # In square roots of the load.
 FIXED = (0, 1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24)
 TRENDING, RECENT, LASTING, IGNORED = range(4)  # The ways of reading the load.
 MODELS = [
-    *((reading, spare) for reading in (TRENDING, RECENT, LASTING) for spare in SPARES),
+    *((reading, spare) for reading in (TRENDING, RECENT) for spare in SPARES),
+    *((LASTING, spare) for spare in DEVIATIONS),
     *((IGNORED, size) for size in FIXED),
 ]
 HALF_LIFE = 4 * 3600
@@ -63,7 +65,8 @@ def replay(state: Reserve, load: Load, limits: PoolLimits) -> Reserve:
     models = []
     for (reading, spare), model in zip(MODELS, before, strict=True):
         size, ready, starting_for, surplus_for, behind_for, queue, late, paid = model
-        wanted = max(limits.minimum, math.ceil(readings[reading] / step + spare - 0.02) * step)
+        extra = spare * (math.sqrt(lasting) if reading == LASTING else step)
+        wanted = max(limits.minimum, math.ceil((readings[reading] + extra) / step - 0.02) * step)
         # A replica that goes takes a start-up to come back, so it is kept for that long.
         surplus_for = surplus_for + seconds if wanted < size else 0.0
         if wanted > size or surplus_for > reaction:

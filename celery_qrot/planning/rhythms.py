@@ -17,6 +17,7 @@ LONGEST_SERIES = 6
 SIZE_MARGIN = 1.1
 GRADUAL = 20  # Seconds. A rise that lasts has no sharp beginning.
 ROUND_PERIOD = 300  # Crontabs repeat in multiples of this, and chance seldom does.
+FEW_STRAYS = 4  # Each surge without a rhythm is another try at a coincidence.
 MOST_SURGES = 150
 
 
@@ -79,8 +80,7 @@ def _periodic(surge: Surge, alike: Sequence[Surge], interval: float) -> Iterator
             0.1 if is_round else 1
         )
         strays = sum(not each.period and each not in series for each in alike[-12:])
-        # Each stray surge is another try at a coincidence, so among many the bar is higher.
-        if len(series) < 3 or chance > (0.001 if strays > 4 else 0.01 if skipped else 1):
+        if len(series) < 3 or chance > (0.001 if strays > FEW_STRAYS else 0.01 if skipped else 1):
             continue
         if is_round and len(series) < LONGEST_SERIES:
             period = round(period / ROUND_PERIOD) * ROUND_PERIOD
@@ -110,6 +110,8 @@ def _by_calendar(
             offsets.append(found.at - at)
         if len(series) < 3 or local.weekday() not in weekdays:
             continue
+        if len(series) < LONGEST_SERIES and _strays_of_a_day(series, alike, slack) > FEW_STRAYS:
+            continue
         if when == "every day" and _rests_at_weekends(local, alike, slack):
             continue
         shift, margin = fmean(offsets), max(offsets) - min(offsets) + interval
@@ -117,6 +119,13 @@ def _by_calendar(
         for at in _days(local, weekdays, 1, ANNOUNCED):
             yield expectation(series, at + shift, margin, DAY, name)
         return
+
+
+def _strays_of_a_day(series: Sequence[Surge], alike: Sequence[Surge], slack: float) -> int:
+    """Surges of the last day that did not also come on the series' day before."""
+    latest, gap = series[0].at, round((series[0].at - series[1].at) / 3600) * 3600
+    unforeseen = (each for each in alike if latest - each.at < DAY - slack and not each.period)
+    return sum(not _near(alike, each.at - gap, slack) for each in unforeseen)
 
 
 def _rests_at_weekends(local: datetime, alike: Sequence[Surge], slack: float) -> bool:

@@ -75,6 +75,14 @@ def test_a_daily_rush_keeps_its_hour_through_daylight_saving():
     )
 
 
+@pytest.mark.parametrize(("shift", "found"), [(0, True), (1000, False)])
+def test_three_days_make_a_rhythm_among_other_rushes_but_not_among_chance_surges(shift, found):
+    others = [day * (86400 + shift) + 900 * n**2 for day in range(3) for n in range(1, 8)]
+    times = sorted([*others, *(day * 86400 + 70_000 for day in range(3))])
+    *earlier, latest = (Surge(1.8e9 + at, 30, 900, 25, True) for at in times)
+    assert bool(list(rhythms.announce(latest, earlier, 5, ZONE))) == found
+
+
 def test_a_rush_that_rests_at_weekends_is_not_expected_then():
     assert announced(18, 19, 22)[0] == {"at 09:00 on weekdays"}
     week = announced(19, 22, 23, 24, 25, 26)
