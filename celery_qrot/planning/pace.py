@@ -17,6 +17,7 @@ from .values import Observation, PoolLimits, Proposal
 # Shares of the target.
 AIMED_WAIT = 1 / 3
 TOLERATED_WAIT = 1 / 2
+LONG_QUEUE = 2 / 5
 
 
 def propose(demand: Demand, seen: Observation, need: Need, flow: Flow) -> Proposal:
@@ -68,8 +69,8 @@ def _to_catch_up(
     limits = demand.limits
     startup, target = limits.startup, limits.target
     in_hand = demand.slot_time(commitments, queued, startup + target)
-    # A few busy ticks are believed only once jobs have really waited.
-    behind = any(seen.now - job.ready_at > TOLERATED_WAIT * target for job in seen.queued)
+    # A few busy ticks are believed only once they have left a long queue.
+    behind = demand.slot_time((), queued, target) > LONG_QUEUE * target * seen.current
     arriving = flow.slots if behind else min(flow.slots, flow.steady_slots)
     work = in_hand + arriving * startup
     unready = sum(min(startup, at - seen.now) for at in seen.starting)
