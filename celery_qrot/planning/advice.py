@@ -14,19 +14,29 @@ class Advice(NamedTuple):
     target: float  # The shortest that the present maximum keeps.
 
 
-def advise(
-    spans: Sequence[tuple[float, float, float]], target: float, maximum: int, reaction: float
-) -> Advice | None:
-    """Each span is its seconds, and the jobs and work that arrived in it."""
-    if not maximum or not any(jobs and work for _, jobs, work in spans):
+class Span(NamedTuple):
+    seconds: float
+    arrived: float
+    arrived_work: float  # As estimated then, which may have been a guess.
+    size: int
+    started: int
+    late: int
+
+
+def advise(history: Sequence[Span], target: float, maximum: int, reaction: float) -> Advice | None:
+    _, _, estimated, _, started, late = map(sum, zip(*history, [0] * 6, strict=True))
+    if not maximum or not estimated:
         return None
+    spans = [(each.seconds, each.arrived, each.arrived_work) for each in history]
     allowed = max(target - reaction, target / 2)
     enough = range(1, math.ceil(max(work / seconds for seconds, _, work in spans)) + 2)
     least = 1 + bisect_left(enough, True, key=lambda slots: _wait(spans, slots) <= allowed)
     wait = _wait(spans, maximum) + reaction
-    return Advice(
-        least, next((t for t in ROUND_TARGETS if t >= wait), math.ceil(wait / 3600) * 3600)
-    )
+    kept = next((t for t in ROUND_TARGETS if t >= wait), math.ceil(wait / 3600) * 3600)
+    peak = max(each.size for each in history)
+    if started and late <= (1 - ON_TIME) * started and 0 < peak <= maximum:  # Facts come first.
+        return Advice(min(least, peak), min(kept, target))
+    return Advice(least, kept)
 
 
 def _wait(spans: Sequence[tuple[float, float, float]], slots: int) -> float:

@@ -128,6 +128,8 @@ class Demand:
             own = min(1.0, waiting.jobs)
             others = {**ahead, waiting.task: ahead[waiting.task] - own}
             slots = self._slots(commitments, others, horizons[index], current, starting)
+            if horizons[index] <= self.shortest_horizon:  # It has less time than that, so hold.
+                slots = max(slots, min(current, math.ceil(sum(ahead.values()))))
             if slots > need.slots:
                 work = sum(jobs * self.estimates[task].mean for task, jobs in ahead.items())
                 left = min(waiting.target, waiting.ready_at + waiting.target - self.now)

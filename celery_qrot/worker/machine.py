@@ -14,6 +14,7 @@ from ..planning.values import UNLIMITED
 from . import cgroups
 
 SAMPLE_EVERY = 0.25
+KNOWN_FOR = 2.0
 MEMORY_MARGIN = 0.1  # Of the total.
 UNTRIED_CHILD = 512 * 2**20  # What a child is assumed to need until a task has shown.
 PEAK_HALF_LIFE = 300
@@ -30,7 +31,7 @@ class Cores:
         self._untried = self._always + 2 if self._measurable else UNLIMITED
         self.slots, self.full, self.slowdown = self._untried, False, 1.0
         self._times: dict[int, tuple[int, int]] = {}
-        self._at, self._busy = 0.0, 0
+        self._at, self._known_at, self._busy = 0.0, 0.0, 0
         self._sums = [0.0] * 4
 
     def sample(self, now: float, pids: Sequence[int], busy: int) -> None:
@@ -44,7 +45,8 @@ class Cores:
         if len(pids) > 1:  # One task each.
             steadily_busy = len(both)
         if steadily_busy < 2 or not both:
-            self.slots, self.full, self.slowdown, self._sums = self._untried, False, 1.0, [0.0] * 4
+            self.full, self.slowdown, self._sums = False, 1.0, [0.0] * 4
+            self._forget(now)
             return
         ran, waited = (sum(self._times[p][i] - before[p][i] for p in both) / 1e9 for i in (0, 1))
         latest = seconds, steadily_busy * seconds, ran, waited
@@ -53,8 +55,15 @@ class Cores:
         slots, self.full = slots_for_cores(tasks, used, waiting, self.count)
         self.slowdown = max(1.0, tasks / slots) if self.full else 1.0
         # A few tasks say little about a burst of others.
-        known = self.full or steadily_busy >= self._always - 2
-        self.slots = max(self._always, math.ceil(slots)) if known else self._untried
+        if self.full or steadily_busy >= self._always - 2:
+            self.slots, self._known_at = max(self._always, math.ceil(slots)), now
+        else:
+            self._forget(now)
+
+    def _forget(self, now: float) -> None:
+        """Not at once: many tasks may end together, and the pool would then be cut down."""
+        if now - self._known_at > KNOWN_FOR:
+            self.slots = self._untried
 
 
 class Memory:

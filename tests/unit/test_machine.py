@@ -2,7 +2,7 @@
 
 import pytest
 
-from celery_qrot.worker import cgroups
+from celery_qrot.worker import cgroups, machine
 
 GB = 2**30
 VERSIONS = {
@@ -39,3 +39,20 @@ def test_the_tightest_limit_counts_and_page_cache_is_free(tmp_path, monkeypatch,
     monkeypatch.setattr(cgroups, "ROOT", tmp_path)
     monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "membership")
     assert (cgroups.cores(), cgroups.memory()) == (0.5, (GB // 2, GB))
+
+
+def test_a_moments_lull_does_not_take_back_what_the_cores_were_seen_to_bear(monkeypatch):
+    monkeypatch.setattr(machine, "_times", lambda pids: dict.fromkeys(pids, (0, 0)))
+    cores = machine.Cores()
+    untried, pids = cores.slots, range(cores.slots + 70)
+    for now, busy in (
+        (10, pids),
+        (10.3, pids),
+        (10.6, pids[:1]),
+        (10.9, pids[:3]),
+        (11.2, pids[:3]),
+    ):
+        cores.sample(now, busy, len(busy))
+        assert now == 10 or cores.slots >= len(pids)
+    cores.sample(20, (), 0)
+    assert cores.slots == untried

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from celery_qrot.planning import planner
+from celery_qrot.planning.advice import Span, advise
 from celery_qrot.planning.budget import Claim, share_budget
 from celery_qrot.planning.durations import Estimate
 from celery_qrot.planning.foresight import Calendar
@@ -67,6 +68,10 @@ def test_the_formula_is_the_plain_rule_of_thumb():
 def test_the_reason_is_a_sentence_with_the_inputs():
     decision = plan(scene(waiting(500, waited=23), size=4))
     assert decision.why == "the next 500 tasks (about 150 s of work) must start within 7 s"
+
+
+def test_a_pool_does_not_shrink_under_tasks_that_are_nearly_due():
+    assert plan(scene(waiting(100, waited=28.5), size=80), PROCESSES).desired == 80
 
 
 def test_a_backlog_is_divided_by_the_time_left():
@@ -220,3 +225,9 @@ def test_a_binding_budget_goes_to_whoever_would_be_late_first():
     granted = share_budget(24, 0, {"bulk": claim(100, 500), "urgent": claim(15, 3)})
     assert (granted["urgent"].slots, granted["bulk"].slots) == (15, 9)
     assert granted["bulk"].rule is Rule.BUDGET
+
+
+def test_advice_asks_for_no_more_than_a_pool_was_seen_to_be_on_time_with():
+    guessed = [Span(1, 700, 800, 24, 700, 0), *[Span(1, 0, 0, 2, 0, 0)] * 60]
+    assert advise(guessed, 10, 24, 1) == (24, 10)
+    assert advise([guessed[0]._replace(late=300), *guessed[1:]], 10, 24, 1) == (80, 45)

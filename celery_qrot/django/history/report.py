@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db.models import Sum
 
-from ...planning.advice import advise
+from ...planning.advice import Span, advise
 from ...planning.waits import quantile
 from ...recording.status import Status
 from ..models import REPORTED, LateTasks, Pool, Sample
@@ -55,7 +55,7 @@ def _recommended(samples: Any, status: Status) -> dict[str, Any]:
     spans = []
     for hour, _ in sorted(hours.most_common(HOURS_REPLAYED)):
         within = samples.filter(at__gte=hour, at__lt=hour + 3600).order_by("at")
-        spans += within.values_list("seconds", "arrived", "arrived_work")
+        spans += map(Span._make, within.values_list(*Span._fields))
     advice = advise(spans, status.target, status.maximum, status.interval + status.startup)
     return {
         "recommended_maximum": advice and advice.maximum,
