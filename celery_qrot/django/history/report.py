@@ -52,7 +52,7 @@ def _recommended(samples: Any, status: Status) -> dict[str, Any]:
     busiest = samples.order_by("-arrived_work")[:BUSIEST_SAMPLES]
     for at, work in busiest.values_list("at", "arrived_work"):
         hours[at - at % 3600] += work
-    spans = []
+    spans: list[Span] = []
     for hour, _ in sorted(hours.most_common(HOURS_REPLAYED)):
         within = samples.filter(at__gte=hour, at__lt=hour + 3600).order_by("at")
         spans += map(Span._make, within.values_list(*Span._fields))
