@@ -172,12 +172,12 @@ def _knee(state: Saturation) -> tuple[Bound, ...]:
 
 
 def _paused_size(state: PoolState, controls: Controls, capacity: Capacity) -> int | None:
-    """The size that the pool's page showed, kept through restarts of workers and beat."""
+    """What its page showed, or has since grown to. It outlasts restarts of workers and beat."""
     if not controls.paused:
         return None
     if state.paused_size is not None:
         return state.paused_size
-    return capacity.paid if capacity.pooled else state.history.size or capacity.size or None
+    return capacity.paid if capacity.pooled else max(state.history.size, capacity.size) or None
 
 
 def _exact(

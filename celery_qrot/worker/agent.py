@@ -50,9 +50,7 @@ class Agent:
             if self.autoscaler:
                 self.autoscaler.reconcile()
             self.intake.reconcile()
-            # Redis can be told at any time. RabbitMQ would send the tasks straight back.
-            paused = self.intake.stuck or self.intake.draining
-            if paused and (self.intake.stopped or returning.is_free(self.worker)):
+            if self.intake.stopped:  # Any sooner, and the tasks would come straight back.
                 returning.give_back(self.worker)
         except Exception as error:  # Most likely a lost connection, which Celery will mend.
             if self._complaint != (complaint := describe(error)):

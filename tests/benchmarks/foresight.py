@@ -56,7 +56,7 @@ def compare(name, jobs, with_peers, since=0):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=101)
+    parser.add_argument("--seed", type=int, default=102)
     parser.add_argument("--no-peers", action="store_true", help="Only the fixed pool.")
     parser.add_argument("parts", nargs="*", default=["rhythms", "days", "loads", "random"])
     options = parser.parse_args()

@@ -17,6 +17,7 @@ def resizer(monkeypatch):
     pool = SimpleNamespace(
         _pool=list(children.values()),
         _processes=2,
+        _track_child_process=Mock(),
         _cache={
             fd: Mock(_write_to=child, _scheduled_for=child, _time_accepted=fd)
             for fd, child in children.items()
