@@ -1,6 +1,6 @@
 """The default: grant each worker an allowance, with Celery's `autoscale` command."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 
 from ..background import Inline
@@ -57,11 +57,26 @@ def _grant(order: Order) -> Applied:
     most = usable if proposal.slots <= sum(usable.values()) else ceilings
     allowances = share(proposal.slots, floors, most, order.claims)
     limits = share(proposal.most, allowances, ceilings)
+    if order.snapshot.config.max_total_concurrency:
+        limits = _as_slots_come_free(workers, limits, proposal.most)
+        allowances = {name: min(slots, limits[name]) for name, slots in allowances.items()}
     kept = share(proposal.least, floors, allowances)
     grants = {
         w.name: grant(order, w, kept[w.name], allowances[w.name], limits[w.name]) for w in workers
     }
     return Applied(order.memory, autoscale_commands(order, grants), grants)
+
+
+def _as_slots_come_free(
+    workers: Sequence[Report], limits: Mapping[str, int], most: int
+) -> dict[str, int]:
+    """A slot that one worker gives up may still be finishing a task."""
+    occupied = {worker.name: max(worker.limit, worker.live) for worker in workers}
+    free, granted = max(0, most - sum(occupied.values())), {}
+    for name, slots in limits.items():
+        granted[name] = min(slots, occupied[name] + free)
+        free -= max(0, granted[name] - occupied[name])
+    return granted
 
 
 def _usable(worker: Report) -> int:

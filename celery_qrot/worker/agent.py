@@ -122,7 +122,8 @@ class Agent:
     def _live(self) -> int:
         if not (scaler := self.autoscaler):
             return self.worker.pool.num_processes
-        return max(scaler.resizer.ready(), len(scaler.resizer.pids()))
+        resizer = scaler.resizer  # A child that is leaving still has its memory and connections.
+        return len(resizer.pool._pool) if resizer.forker else resizer.ready()
 
 
 def _machine(scaler: SteerableAutoscaler) -> Machine:

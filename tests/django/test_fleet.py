@@ -6,7 +6,7 @@ from celery_qrot.planning.backlog import Lane
 from celery_qrot.planning.rules import Rule
 from celery_qrot.scalers.base import highest_number_first
 from celery_qrot.scalers.published import Published
-from celery_qrot.worker.report import Machine, Tally
+from celery_qrot.worker.report import HeldTasks, Machine, Tally
 
 from ..rig import Platform, Rig, report
 
@@ -163,3 +163,14 @@ def test_a_full_machine_is_a_reason_for_another_replica():
         return rig.tick(4).replicas
 
     assert replicas(Machine(1, 4.0, 0, Rule.CORES, 4)) > replicas(Machine())
+
+
+def test_under_a_budget_a_worker_gets_anothers_slots_only_once_they_are_free(transactional_db):
+    full = report("a", busy=11, size=11, live=11, allowance=11, limit=11)
+    behind = report("b", limit=1, held=[HeldTasks("short", "celery", 500, 20)])
+    rig = Rig(full, behind, MAX_TOTAL_CONCURRENCY=12)
+    rig.tick()
+    assert (full.limit < 11, behind.limit) == (True, 1)
+    full.live, full.size, full.running = full.limit, full.limit, []
+    rig.tick()
+    assert behind.limit == 12 - full.live > 1
