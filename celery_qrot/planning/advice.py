@@ -24,8 +24,7 @@ class Span(NamedTuple):
 
 
 def advise(history: Sequence[Span], target: float, maximum: int, reaction: float) -> Advice | None:
-    _, _, estimated, _, started, late = map(sum, zip(*history, [0] * 6, strict=True))
-    if not maximum or not estimated:
+    if not maximum or not any(each.arrived_work for each in history):
         return None
     spans = [(each.seconds, each.arrived, each.arrived_work) for each in history]
     allowed = max(target - reaction, target / 2)
@@ -34,6 +33,7 @@ def advise(history: Sequence[Span], target: float, maximum: int, reaction: float
     wait = _wait(spans, maximum) + reaction
     kept = next((t for t in ROUND_TARGETS if t >= wait), math.ceil(wait / 3600) * 3600)
     peak = max(each.size for each in history)
+    started, late = sum(each.started for each in history), sum(each.late for each in history)
     if started and late <= (1 - ON_TIME) * started and 0 < peak <= maximum:  # Facts come first.
         return Advice(min(least, peak), min(kept, target))
     return Advice(least, kept)

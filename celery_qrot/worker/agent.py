@@ -122,8 +122,7 @@ class Agent:
     def _live(self) -> int:
         if not (scaler := self.autoscaler):
             return self.worker.pool.num_processes
-        resizer = scaler.resizer  # A child that is leaving still has its memory and connections.
-        return len(resizer.pool._pool) if resizer.forker else resizer.ready()
+        return scaler.resizer.live()
 
 
 def _machine(scaler: SteerableAutoscaler) -> Machine:

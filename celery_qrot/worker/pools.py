@@ -30,8 +30,8 @@ class Resizer:
         for name in self.PRIVATE_PARTS:
             getattr(self.pool, name)
 
-    def ready(self) -> int:
-        """Slots that can run a task now, or are running their last one."""
+    def live(self) -> int:
+        """Slots that exist. A child that is leaving still has its memory and connections."""
         raise NotImplementedError
 
     def pids(self) -> list[int]:
@@ -58,6 +58,9 @@ class ProcessResizer(Resizer):
         self._leaving: dict[int, float] = {}  # By process id, since when.
         handlers = self.pool._result_handler.state_handlers
         handlers[child.STAYING], handlers[child.LEAVING] = self._on_staying, self._on_leaving
+
+    def live(self) -> int:
+        return len(self.pool._pool)
 
     def pids(self) -> list[int]:
         return [each.pid for each in self.pool._pool if each.pid and each.pid not in self._leaving]
@@ -129,9 +132,6 @@ class PreforkResizer(ProcessResizer):
 
         handlers[WORKER_UP], self._gate.release = admit_when_up, release_unless_shrunk
         track, self.pool._track_child_process = self.pool._track_child_process, track_unless_ending
-
-    def ready(self) -> int:
-        return sum(each.pid not in self._leaving for each in self.pool._fileno_to_inq.values())
 
     def move_to(self, size: int, most: int) -> None:
         pool = self.pool
@@ -206,13 +206,11 @@ class SharedPipeResizer(ProcessResizer):
         self._unanswered = 0
         self._ask_at = 0.0
 
-    def ready(self) -> int:
-        return len(self.pids())
-
     def move_to(self, size: int, most: int) -> None:
         with self.forker.lock:
             self._fork_missing(size, most)
-            surplus = min(self.ready() - size, self.ready() - self.in_hand() + 1) - self._unanswered
+            staying = len(self.pids())
+            surplus = min(staying - size, staying - self.in_hand() + 1) - self._unanswered
             if surplus > 0 and time.monotonic() >= self._ask_at:
                 self._unanswered += surplus
                 self.pool._taskqueue.put(([child.ExitMessage()] * surplus, None))
@@ -233,7 +231,7 @@ class GeventResizer(Resizer):
 
     PRIVATE_PARTS = ("_semaphore", "size")
 
-    def ready(self) -> int:
+    def live(self) -> int:
         return max(self.worker.pool.limit, len(self.pool))
 
     def pids(self) -> list[int]:
