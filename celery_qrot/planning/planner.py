@@ -51,7 +51,7 @@ def plan(
 
     learned = memory.foresight
     claims: list[Mapping[str, int]] = [
-        {name: each.slots for name, each in needs.items()},
+        _parts(need, needs, seen),
         {worker.name: min(worker.size, len(worker.running)) for worker in seen.workers},
     ]
     if limits.on_demand:
@@ -83,6 +83,15 @@ def _need(demand: Demand, seen: Observation, needs: Mapping[str, Need]) -> Need:
     if slots >= sum(worker.ceiling for worker in seen.workers):
         slots = max(slots, max(held).slots)  # The excess shows that a limit holds work back.
     return max(need, max(held)._replace(slots=slots))
+
+
+def _parts(need: Need, needs: Mapping[str, Need], seen: Observation) -> dict[str, int]:
+    """Each worker's own need, and its part of what the broker's line adds to them all. Without
+    that part, slots in short supply would follow whoever had just prefetched the most."""
+    rest = max(0, need.slots - sum(own.slots for own in needs.values())) if seen.queued else 0
+    ceilings = {worker.name: worker.ceiling for worker in seen.workers}
+    total = sum(ceilings.values())
+    return {name: own.slots + rest * ceilings[name] // total for name, own in needs.items()}
 
 
 def _current_estimates(

@@ -174,3 +174,12 @@ def test_under_a_budget_a_worker_gets_anothers_slots_only_once_they_are_free(tra
     full.live, full.size, full.running = full.limit, full.limit, []
     rig.tick()
     assert behind.limit == 12 - full.live > 1
+
+
+def test_in_a_backlog_a_worker_takes_no_slots_from_another_for_having_prefetched_more():
+    full = {"busy": 6, "size": 6, "live": 6, "allowance": 6, "limit": 6}
+    workers = report("a", **full), report("b", **full, held=[HeldTasks("short", "celery", 6, 40)])
+    rig = Rig(*workers, MAX_TOTAL_CONCURRENCY=12)
+    rig.queue(1000, waited=40)
+    rig.tick()
+    assert [worker.allowance for worker in workers] == [6, 6]
