@@ -60,6 +60,11 @@ class Window:
         precise = self.runs >= ENOUGH_RUNS and self.error <= LARGEST_ERROR
         return long_enough and precise and self.busy >= running / 3
 
+    def is_plainly_behind(self, other: "Window") -> bool:
+        """Short of 70% of the other's rate, by two standard deviations of a Poisson count."""
+        expected = 0.7 * other.rate * self.seconds
+        return self.runs < expected - 2 * math.sqrt(expected)
+
     def plus(self, seconds: float, runs: Mapping[str, Sequence[Point]]) -> "Window":
         totals = dict(self.totals)
         for task, points in runs.items():
@@ -117,8 +122,8 @@ def update(state: Saturation, tick: Pressure) -> Saturation:
     window, before = state.window.plus(tick.seconds, tick.runs), state.previous
     if not window.runs:
         return state if tick.running else _released(state, state.baseline)
-    if state.on_trial and before and window.runs >= ENOUGH_RUNS and window.rate < 0.7 * before.rate:
-        return _failed(state, window, tick)  # Plain enough without waiting for more.
+    if state.on_trial and before and window.is_plainly_behind(before):
+        return _failed(state, window, tick)
     if not window.is_telling(tick.running):
         return replace(state, window=window)
     slowdown = window.slowdown(state.baseline) if state.baseline else None

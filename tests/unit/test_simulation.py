@@ -100,6 +100,14 @@ def test_a_pool_settles_near_a_bottleneck_and_keeps_its_throughput(seconds, at):
     assert 10 <= statistics.median(policy.sizes[7:36]) <= 20
 
 
+@pytest.mark.parametrize("seconds", [2, 20])
+def test_a_trial_of_fewer_slots_ends_soon_where_nothing_is_crowded(seconds):
+    setup = Setup(maximum=12, interval=1, target=5, task_durations={"call": seconds})
+    jobs = backlog(seconds, 600)
+    lost = replay(Qrot(jobs, setup)).max_wait - static(jobs, setup, 12).max_wait
+    assert lost < 3 * seconds + 2
+
+
 def test_tasks_that_merely_become_slower_still_get_every_slot():
     jobs = sorted(
         workloads.stream(random.Random(1), "call", 10, lambda _, at: 1.5 if at < 300 else 4.5)
