@@ -6,6 +6,7 @@ import subprocess
 import time
 
 import pytest
+from redis import Redis
 
 from ..servers import wait_for
 from ..site import ROOT, size_becomes
@@ -51,6 +52,10 @@ def site(deploy, old):
 
 def stop(process):
     process.popen.terminate()
+    exits_cleanly(process)
+
+
+def exits_cleanly(process):
     process.popen.wait(60)
     assert not re.search("ERROR|Traceback", process.output), process.output
 
@@ -89,17 +94,24 @@ def test_a_database_that_it_wrote_opens_whole(site, old):
 
 
 @pytest.mark.parametrize("order", [("migrate", "beat", "worker"), ("worker", "beat", "migrate")])
-def test_a_rolling_deploy_loses_nothing_and_nothing_raises(site, old, order):
+def test_a_rolling_deploy_loses_nothing_and_nothing_raises(site, old, redis, order):
     start = {"worker": lambda **env: site.worker("-c", "6", **env), "beat": site.beat}
     running = {name: starter(env=old) for name, starter in start.items()}
+    service = Redis.from_url(redis.url)
     for step in order:
-        site.send(24, 1)
-        if step == "migrate":
-            site.manage("migrate", check=True)
-        else:
-            stop(running[step])
+        site.send(24, 1, "calling")  # They cannot end until the service has tokens.
+        wait_for(lambda: site.running() == 6)
+        if step in running:
+            site.stats()  # Stock Celery repeats a task if it is stopped before acknowledging it.
+            running[step].popen.terminate()
+        service.rpush("tokens", *range(6))
+        if step in running:
+            exits_cleanly(running[step])
             running[step] = start[step]()
+        else:
+            site.manage("migrate", check=True)
         site.finish()
+        service.delete("tokens")
         size_becomes(running["worker"], 6 if (step, order[0]) == ("beat", "migrate") else 1)
     assert site.until(lambda status: status.get("allowance") == 6)["at"] < time.time()
     assert site.manage("qrot_status", check=True, env=old).stdout.count("scaling") == 1
