@@ -95,6 +95,7 @@ def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
     return {
         **old,
         "gaps": [gap for gap in old.get("gaps", ()) if gap < LONGEST_INTERVAL],
+        "paused_size": old.get("size") or None,  # A tick drops it unless the pool is paused.
         "attendance": {"workers": workers, "pages": old.get("pages", {})},
         "backlog": {"queues": queues},
         "history": old,

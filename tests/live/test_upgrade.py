@@ -85,6 +85,8 @@ def test_a_database_that_it_wrote_opens_whole(site, old):
     assert contents() == before
     assert site.query("select sum(saved_seconds) > 0 from celery_qrot_sample") == [(1,)]
     assert site.report()["started"] == 40
+    worker.kill()
+    site.worker("-c", "6")  # As after a deploy, it starts at its own size.
     result = site.manage("qrot_scale", "--json", check=True)
     assert result.stderr == ""
     assert json.loads(result.stdout)["pools"]["celery"]["reason"].endswith("3: the pool is paused")
