@@ -34,6 +34,7 @@ def test_eight_tasks_that_reach_a_quiet_worker_start_without_a_tick(deploy, mode
     wait_for(lambda: site.running() == 8, seconds=15)
 
 
+@pytest.mark.alone
 def test_tasks_that_would_expire_get_slots_beyond_the_allowance(deploy):
     site = deploy(every=5)
     site.steered("-c", "24")
