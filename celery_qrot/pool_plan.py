@@ -77,9 +77,9 @@ def find_saturation(
     running = sum(len(worker.running) for worker in pool.workers)
     deep = max(capacity.current, 0.8 * rate * snapshot.config.tightest_target(pool.queues))
     steered = all(worker.steered_by for worker in pool.workers)
-    behind = waiting > deep and running >= 0.7 * capacity.current and steered and not capacity.caps
+    backlog = waiting > deep and steered and not capacity.caps
     most = _maximum(pool.settings, capacity, 0)
-    pressure = Pressure(snapshot.now, seconds, runs, running, capacity.current, most, behind)
+    pressure = Pressure(snapshot.now, seconds, runs, running, capacity.current, most, backlog)
     # A blind cut would stop replicas that are slow to come back.
     past = replace(state.saturation, next_blind_cut=snapshot.now + 1) if capacity.pooled else None
     return saturation.update(past or state.saturation, pressure)

@@ -17,6 +17,7 @@ LARGEST_ERROR = 0.1
 WINDOW_IN_RUNS = 3  # A shorter window is mostly tasks that began before it.
 HEADROOM = 1.3  # Staying a little past the knee shows at once when the knee moves up.
 CROWDED = 1.5
+SMALL = 1.5 * BURST  # So few tasks are taken not to crowd each other.
 THROUGHPUT_KEPT = 0.85
 RAISE_PAYS = 1.2
 BLIND_CUT_EVERY, RAISE_EVERY = 1800, 60
@@ -28,6 +29,7 @@ class Window:
     """Runs that ended while the pool kept about one size."""
 
     slots: int = 0
+    running: int = 0  # When it began.
     seconds: float = 0.0
     # By task: runs, their seconds, and the squares of those.
     totals: Mapping[str, tuple[float, float, float]] = field(default_factory=dict)
@@ -73,7 +75,8 @@ class Window:
                 count, worked, squares = count + n, worked + n * length, squares + n * length**2
             totals[task] = count, worked, squares
         heaviest = sorted(totals.items(), key=lambda item: -item[1][1])[:MOST_TASKS]
-        return Window(self.slots, self.seconds + seconds, {task: t for task, t in heaviest if t[1]})
+        totals = {task: total for task, total in heaviest if total[1]}
+        return replace(self, seconds=self.seconds + seconds, totals=totals)
 
     def gain(self, other: "Window") -> float:
         """How much more work got done here, allowing for a change in the mix of tasks."""
@@ -109,19 +112,32 @@ class Pressure:
     running: int
     slots: int  # Allowed since the last tick.
     maximum: int
-    behind: bool  # Every slot is busy, and at this rate the backlog will be late.
+    backlog: bool  # At this rate it will be late, and nothing but the size holds the pool back.
+
+    @property
+    def behind(self) -> bool:
+        return self.backlog and self.running >= 0.7 * self.slots
 
 
 def update(state: Saturation, tick: Pressure) -> Saturation:
     if tick.now - tick.seconds < state.settled_at <= tick.now + 3600:
         return state
-    if not 0.7 < tick.slots / (state.window.slots or 0.1) < 1.5:
+    old = state.window
+    grew = tick.running > max(SMALL, 1.2 * old.running)
+    filling = (grew or (tick.backlog and not tick.behind)) and tick.slots > SMALL and not state.cap
+    if filling or not 0.7 < tick.slots / (old.slots or 0.1) < 1.5:
         # A few runs from before the pool grew are the only baseline that a sudden backlog leaves.
-        few = state.window if state.window.runs >= BURST and state.window.error < 0.2 else None
-        state = replace(state, window=Window(tick.slots), baseline=state.baseline or few)
+        few = old if old.slots <= SMALL and old.runs >= BURST and old.error < 0.2 else None
+        window = Window(tick.slots, tick.running)
+        state = replace(state, window=window, baseline=state.baseline or few)
+        if filling:  # These runs met any size of crowd, and a worker that was busy forking.
+            return state
     window, before = state.window.plus(tick.seconds, tick.runs), state.previous
+    patience = max(RAISE_EVERY, 4 * (before or state.baseline or window).seconds)
+    if not (window.runs or tick.running) or (state.cap and window.seconds > patience):
+        return _released(state, state.baseline)  # The tasks that were crowded have gone.
     if not window.runs:
-        return state if tick.running else _released(state, state.baseline)
+        return replace(state, window=window) if state.cap else state
     if state.on_trial and before and window.is_plainly_behind(before):
         return _failed(state, window, tick)
     if not window.is_telling(tick.running):
@@ -156,7 +172,7 @@ def _next_cap(state: Saturation, window: Window, slowdown: float, tick: Pressure
     grew_in_vain = before and window.busy > 1.3 * before.busy and window.gain(before) < 1.1
     if tick.behind and tick.slots > BURST and (full or grew_in_vain):
         # If the baseline got as much done, it may itself have been past the knee.
-        unproven = 1.5 * BURST < baseline.busy > 0.8 * window.busy / slowdown
+        unproven = SMALL < baseline.busy > 0.8 * window.busy / slowdown
         if unproven and tick.now >= state.next_blind_cut:
             return _moved(trial, math.ceil(tick.slots / 3), window, tick)
         if slowdown >= CROWDED and knee < (0.75 if state.cap else 0.65) * tick.slots:
@@ -165,7 +181,7 @@ def _next_cap(state: Saturation, window: Window, slowdown: float, tick: Pressure
         return _moved(state, knee if knee < tick.maximum else None, window, tick)
     if state.cap and tick.behind and tick.now >= state.next_raise:
         return _moved(trial, math.ceil(1.4 * tick.slots), window, tick)
-    return replace(state, window=Window(tick.slots))
+    return replace(state, window=Window(tick.slots, tick.running))
 
 
 def _released(state: Saturation, baseline: Window | None) -> Saturation:
@@ -179,13 +195,17 @@ def _failed(state: Saturation, window: Window, tick: Pressure) -> Saturation:
 
 
 def _moved(state: Saturation, cap: int | None, window: Window, tick: Pressure) -> Saturation:
-    """Tasks that are under way belong to the old size, unless they are too short to matter."""
+    """Tasks that are under way belong to the old size, unless they are too short to matter.
+
+    They matter more the deeper the cut. That is ignored in a first cut, which may be needless.
+    """
     length = window.worked / window.runs
+    crowd = max(1.0, window.busy / cap) if cap and state.cap else 1.0
     return replace(
         state,
         cap=cap,
         slowdown=state.slowdown if cap else 1.0,
         window=Window(),
-        settled_at=tick.now + length if length > tick.seconds / WINDOW_IN_RUNS else 0.0,
+        settled_at=tick.now + length if crowd * length > tick.seconds / WINDOW_IN_RUNS else 0.0,
         next_raise=tick.now + RAISE_EVERY,
     )

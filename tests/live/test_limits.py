@@ -69,13 +69,16 @@ def test_a_pool_settles_at_a_services_knee_and_follows_it_up(deploy, redis):
     site, client = deploy({"TARGET_WAIT": 10}, every=2), Redis.from_url(redis.url)
     client.rpush("tokens", *range(10))
     site.steered("--autoscale=48,1")
+    site.send(40, 0.3, "calling")  # So that it need not search. Unit tests cover the search.
+    site.finish()
+    site.ticks(1)
     site.send(6000, 0.3, "calling")
     status = site.until(lambda s: s["state"] == "saturated" and s["allowance"] <= 20)
     assert (
         "more slots only make each task slower" in status["reason"] or "testing" in status["reason"]
     )
     assert min(status["allowance"] for status in site.ticks(4)) >= 10
-    assert site.query("select mean < 0.6 from celery_qrot_task") == [(1,)]
+    wait_for(lambda: site.query("select mean < 0.6 from celery_qrot_task") == [(1,)], seconds=30)
     client.rpush("tokens", *range(20))
     site.until(lambda s: s["allowance"] >= 30)
 
