@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 import psutil
 
@@ -17,6 +18,7 @@ SAMPLE_EVERY = 0.25
 KNOWN_FOR = 2.0
 MEMORY_MARGIN = 0.1  # Of the total.
 UNTRIED_CHILD = 512 * 2**20  # What a child is assumed to need until a task has shown.
+GROWN_AFTER = 10.0  # A child that has worked this long has shown what it needs.
 PEAK_HALF_LIFE = 300
 CHILDREN_REMEMBERED = 8
 
@@ -66,13 +68,22 @@ class Cores:
             self.slots = self._untried
 
 
+class Peak(NamedTuple):
+    size: float
+    at: float
+    first_at: float
+
+    def faded(self, now: float) -> float:
+        return self.size * 0.5 ** ((now - self.at) / PEAK_HALF_LIFE)
+
+
 class Memory:
     """A child's need is the memory that it alone holds, at its peak."""
 
     def __init__(self) -> None:
         self.slots = UNLIMITED
         self._sizes: dict[int, int] = {}
-        self._peaks: dict[int, tuple[float, float]] = {}  # Bytes, and when. Latest last.
+        self._peaks: dict[int, Peak] = {}  # Latest last.
         self._due = 0.0
 
     @property
@@ -92,12 +103,10 @@ class Memory:
                 self._sizes.pop(pid, None)
                 self._sizes[pid] = size
                 if pid in busy or pid in self._peaks or not self._peaks:
-                    peak = max(size, _faded(*self._peaks.pop(pid, (0, now)), now))
-                    self._peaks[pid] = peak, now
+                    before = self._peaks.pop(pid, Peak(0, now, now))
+                    self._peaks[pid] = Peak(max(size, before.faded(now)), now, before.first_at)
         self._peaks = dict(list(self._peaks.items())[-max(CHILDREN_REMEMBERED, len(pids)) :])
-        peaks = sorted(_faded(peak, at, now) for peak, at in self._peaks.values())
-        # The larger half: young children have not grown yet.
-        need = max(fmean(peaks[len(peaks) // 2 :] or [0]), 2**20 if tried else UNTRIED_CHILD)
+        need = max(_need(list(self._peaks.values()), now), 2**20 if tried else UNTRIED_CHILD)
         free, total = cgroups.memory()
         room = free + sum(self._sizes.values()) - MEMORY_MARGIN * total
         self.slots = max(1, int(room / need))
@@ -105,8 +114,11 @@ class Memory:
         self._due = now + (2.0 if ample else SAMPLE_EVERY)
 
 
-def _faded(peak: float, at: float, now: float) -> float:
-    return peak * 0.5 ** ((now - at) / PEAK_HALF_LIFE)
+def _need(peaks: Sequence[Peak], now: float) -> float:
+    """The mean of the larger half. A young child may still be growing, so it can only raise it."""
+    every = sorted(peak.faded(now) for peak in peaks) or [0.0]
+    grown = sorted(peak.faded(now) for peak in peaks if peak.at - peak.first_at >= GROWN_AFTER)
+    return max(fmean(sizes[len(sizes) // 2 :]) for sizes in (every, grown or every[-1:]))
 
 
 def _times(pids: Sequence[int]) -> dict[int, tuple[int, int]]:

@@ -1,5 +1,7 @@
 """Limits in cgroup files, here stand-ins for both versions."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from celery_qrot.worker import cgroups, machine
@@ -56,3 +58,20 @@ def test_a_moments_lull_does_not_take_back_what_the_cores_were_seen_to_bear(monk
         assert now == 10 or cores.slots >= len(pids)
     cores.sample(20, (), 0)
     assert cores.slots == untried
+
+
+def test_children_that_are_still_growing_do_not_make_room_for_more(monkeypatch):
+    sizes = {1: GB // 5}
+    monkeypatch.setattr(cgroups, "memory", lambda: (GB - sum(sizes.values()), GB))
+    monkeypatch.setattr(
+        machine.psutil,
+        "Process",
+        lambda pid: SimpleNamespace(memory_full_info=lambda: SimpleNamespace(uss=sizes[pid])),
+    )
+    memory, slots = machine.Memory(), []
+    for now in range(30):
+        memory.sample(now, list(sizes), list(sizes), tried=True)
+        slots.append(memory.slots)
+        sizes |= dict.fromkeys((2, 3, 4), GB // 50)
+    assert slots[:8] == [4] * 8
+    assert slots[-1] > 4  # They have stayed small.
