@@ -4,9 +4,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from threading import Thread
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 # Run as each thread ends. Django adds one, because it opens connections for each thread.
 tidy_ups: set[Callable[[], object]] = set()
@@ -23,7 +21,7 @@ class Background:
     def busy(self) -> bool:
         return self._last is not None and not self._last.done()
 
-    def start(self, call: Callable[[], T]) -> Future[T]:
+    def start[T](self, call: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
         if self.busy:
             future.set_exception(TimeoutError("an earlier call has not returned"))
@@ -34,33 +32,33 @@ class Background:
             ).start()
         return future
 
-    def call(self, call: Callable[[], T], seconds: float) -> T:
+    def call[T](self, call: Callable[[], T], seconds: float) -> T:
         return result_by(self.start(call), time.monotonic() + seconds)
 
 
 class Inline(Background):
     """The same calls on the caller's thread, for what cannot hang."""
 
-    def start(self, call: Callable[[], T]) -> Future[T]:
+    def start[T](self, call: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
         _run(call, future)
         return future
 
 
-def result_by(future: Future[T], deadline: float) -> T:
+def result_by[T](future: Future[T], deadline: float) -> T:
     if not future.done() and not wait([future], max(0.0, deadline - time.monotonic())).done:
         raise TimeoutError("no answer in time")
     return future.result()
 
 
-def _run(call: Callable[[], T], future: Future[T]) -> None:
+def _run[T](call: Callable[[], T], future: Future[T]) -> None:
     try:
         future.set_result(call())
     except Exception as error:
         future.set_exception(error)
 
 
-def _run_and_tidy(call: Callable[[], T], future: Future[T]) -> None:
+def _run_and_tidy[T](call: Callable[[], T], future: Future[T]) -> None:
     _run(call, future)
     for tidy_up in tidy_ups:
         tidy_up()

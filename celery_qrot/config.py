@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple
 
 from celery.schedules import ParseException, crontab
 from pydantic import (
@@ -89,7 +89,7 @@ class Floor(Section):
     def _parse(cls, value: Any) -> Any:
         try:
             return crontab.from_string(value) if isinstance(value, str) else value
-        except (ValueError, ParseException):
+        except ValueError, ParseException:
             raise ValueError(
                 'should be a crontab, or five fields as in "0 9 * * mon-fri"'
             ) from None
@@ -115,7 +115,7 @@ class Pool(Section):
         return value
 
     @model_validator(mode="after")
-    def _consistent(self) -> "Pool":
+    def _consistent(self) -> Pool:
         if self.max_concurrency is None:
             if self.scaler:
                 raise _conflict("has a SCALER but no limit", "Set MAX_CONCURRENCY.")
@@ -179,7 +179,7 @@ class Config(Section):
         return value
 
     @model_validator(mode="after")
-    def _within_budget(self) -> "Config":
+    def _within_budget(self) -> Config:
         least = sum(pool.min_concurrency for pool in self.pools.values())
         if least > (self.max_total_concurrency or least):
             message = "has pools whose MIN_CONCURRENCY adds up to more than MAX_TOTAL_CONCURRENCY"
@@ -187,7 +187,7 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
-    def _distinct_pools(self) -> "Config":
+    def _distinct_pools(self) -> Config:
         seen: dict[frozenset[str], str] = {}
         for name, pool in self.pools.items():
             if (other := seen.setdefault(frozenset(pool.queues), name)) != name:
@@ -237,10 +237,7 @@ class BadSettings(ValueError):
         self.problems = problems
 
 
-C = TypeVar("C", bound=Config)
-
-
-def parse(values: Any, kind: type[C], name: str = "QROT") -> C:
+def parse[C: Config](values: Any, kind: type[C], name: str = "QROT") -> C:
     try:
         config = kind.model_validate(values)
     except ValidationError as error:

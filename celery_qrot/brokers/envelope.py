@@ -37,7 +37,7 @@ def read(envelope: Any) -> Message:
             _timestamp(facts.get("expires")),
             stamp.was_returned(headers, {}),
         )
-    except (ValueError, TypeError, KeyError, AttributeError):
+    except ValueError, TypeError, KeyError, AttributeError:
         return Message()
 
 
@@ -45,6 +45,6 @@ def _timestamp(text: Any) -> float | None:
     if not text:
         return None
     try:
-        return datetime.fromisoformat(text.replace("Z", "+00:00")).timestamp()
-    except (ValueError, TypeError, AttributeError, OverflowError):
+        return datetime.fromisoformat(text).timestamp()
+    except ValueError, TypeError, OverflowError:
         return None

@@ -25,7 +25,7 @@ class SqsReader(Reader):
 
         try:
             url = self.channel._resolve_queue_url(queue)  # The size call would create the queue.
-        except (SQS.DoesNotExistQueueException, SQS.UndefinedQueueException):
+        except SQS.DoesNotExistQueueException, SQS.UndefinedQueueException:
             return Lane(queue, 0)
         client = self.channel.sqs(queue=self.channel.canonical_queue_name(queue))
         attributes = client.get_queue_attributes(QueueUrl=url, AttributeNames=COUNTS)["Attributes"]

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Container, Iterator
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 import requests
@@ -51,7 +51,7 @@ def fetch(conf: AppSignal, tasks: Container[str] = ()) -> tuple[dict[str, Mean],
         return _means(rows, tasks), len(rows) >= MOST_ROWS
     except requests.Timeout:
         cause = f"it did not answer within {TIMEOUT} s"
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except ValueError, KeyError, TypeError, AttributeError:
         cause = "its reply was not the expected JSON"
     except requests.RequestException:
         cause = "it could not be reached"
@@ -59,7 +59,7 @@ def fetch(conf: AppSignal, tasks: Container[str] = ()) -> tuple[dict[str, Mean],
 
 
 def _rest(conf: AppSignal) -> Iterator[Row]:
-    end = datetime.now(timezone.utc).replace(microsecond=0)
+    end = datetime.now(UTC).replace(microsecond=0)
     hours = TIMEFRAME_HOURS[conf.timeframe]
     body = {
         "site_id": conf.app_id,

@@ -6,12 +6,10 @@ import time
 from collections.abc import Callable
 from functools import wraps
 from threading import Lock, Thread
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 from weakref import WeakSet
 
 from prometheus_client import Counter
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 FLUSH_EVERY = 0.25
 
@@ -48,7 +46,7 @@ class Tracer:
     def __exit__(self, *exception: object) -> None:
         self.flush(closing=1)
 
-    def __call__(self, function: F) -> F:
+    def __call__[F: Callable[..., Any]](self, function: F) -> F:
         def plain(*args: Any, **kwargs: Any) -> Any:
             with self:
                 return function(*args, **kwargs)

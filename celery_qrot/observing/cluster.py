@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from ..brokers import Queues
 from ..brokers.control import Command, Control, has_control
@@ -13,8 +13,6 @@ from ..worker.report import Project
 from . import routes
 from .beat import BeatEntries
 from .survey import Question, Survey, Surveyor
-
-T = TypeVar("T")
 
 
 class App(NamedTuple):
@@ -91,7 +89,7 @@ class CeleryCluster:
         self._queues.close()
 
 
-def _with_retry(link: Link, call: Callable[[], T]) -> T:
+def _with_retry[T](link: Link, call: Callable[[], T]) -> T:
     """A connection that the broker has dropped fails once, so an old one gets a second try."""
     was_connected = link.connected
     try:

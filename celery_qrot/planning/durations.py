@@ -32,7 +32,7 @@ class Estimate:
     spread: float = 0.0  # The standard deviation, which the buckets are too coarse to show.
 
     @classmethod
-    def assumed(cls, seconds: float, source: str) -> "Estimate":
+    def assumed(cls, seconds: float, source: str) -> Estimate:
         return cls(((seconds, 1.0),), source=source)
 
     @cached_property
@@ -67,11 +67,11 @@ class Estimate:
             weight += share
         return left / weight
 
-    def scaled(self, factor: float) -> "Estimate":
+    def scaled(self, factor: float) -> Estimate:
         points = tuple((seconds * factor, weight) for seconds, weight in self.points)
         return self if factor == 1 else Estimate(points, self.runs, self.source)
 
-    def learn(self, runs: Sequence[Point]) -> "Estimate":
+    def learn(self, runs: Sequence[Point]) -> Estimate:
         """Add finished runs. The past fades with each run, and fast once runs surprise it."""
         count = sum(weight for _, weight in runs)
         low, high = self.usual if self.points else (0.0, math.inf)
@@ -85,7 +85,7 @@ class Estimate:
         variance = (past + sum(seconds**2 * share for seconds, share in runs)) / weight - mean**2
         return Estimate(merged, self.runs + round(count), spread=math.sqrt(max(0.0, variance)))
 
-    def given_running(self, ages: Sequence[float], finishing_rate: float) -> "Estimate":
+    def given_running(self, ages: Sequence[float], finishing_rate: float) -> Estimate:
         """Raise the estimate for runs that have already outlasted it."""
         limit = self.usual[1] if self.runs else self.mean
         overdue = sorted(age for age in ages if age > limit)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import timezone, tzinfo
+from datetime import UTC, tzinfo
 from typing import NamedTuple
 
 from . import reserve, rhythms, schedule
@@ -20,7 +20,7 @@ FREQUENT_SURGES, FREQUENT_WITHIN = 8, 1800
 
 
 class Calendar(NamedTuple):
-    zone: tzinfo = timezone.utc
+    zone: tzinfo = UTC
     due: Mapping[str, float] = {}  # When each of beat's entries runs next.
 
 

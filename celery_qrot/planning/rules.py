@@ -1,9 +1,9 @@
 """What set a decision's number."""
 
-from enum import Enum
+from enum import StrEnum
 
 
-class Rule(str, Enum):
+class Rule(StrEnum):
     # What the work calls for.
     IDLE = "idle"
     ORDINARY = "ordinary"

@@ -62,12 +62,12 @@ class Window:
         precise = self.runs >= ENOUGH_RUNS and self.error <= LARGEST_ERROR
         return long_enough and precise and self.busy >= running / 3
 
-    def is_plainly_behind(self, other: "Window") -> bool:
+    def is_plainly_behind(self, other: Window) -> bool:
         """Short of 70% of the other's rate, by two standard deviations of a Poisson count."""
         expected = 0.7 * other.rate * self.seconds
         return self.runs < expected - 2 * math.sqrt(expected)
 
-    def plus(self, seconds: float, runs: Mapping[str, Sequence[Point]]) -> "Window":
+    def plus(self, seconds: float, runs: Mapping[str, Sequence[Point]]) -> Window:
         totals = dict(self.totals)
         for task, points in runs.items():
             count, worked, squares = totals.get(task, (0.0, 0.0, 0.0))
@@ -78,11 +78,11 @@ class Window:
         totals = {task: total for task, total in heaviest if total[1]}
         return replace(self, seconds=self.seconds + seconds, totals=totals)
 
-    def gain(self, other: "Window") -> float:
+    def gain(self, other: Window) -> float:
         """How much more work got done here, allowing for a change in the mix of tasks."""
         return self.busy / other.busy / (self.slowdown(other) or 1)
 
-    def slowdown(self, other: "Window") -> float | None:
+    def slowdown(self, other: Window) -> float | None:
         """How much longer the same tasks took here, or None if the mix has changed too much."""
         both = [(self.totals[t], other.totals[t]) for t in self.totals if t in other.totals]
         here = sum(ours[1] for ours, _ in both)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from ..background import Background
 from ..observing.membership import PoolMembers
@@ -14,8 +14,6 @@ from .incidents import Incident
 from .records import Record
 
 logger = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 
 class Stored(NamedTuple):
@@ -90,7 +88,7 @@ class FallibleStore:
             with suppress(Exception):  # The lease runs out by itself.
                 self._store.release(owner)  # On this thread: at exit, Python starts no others.
 
-    def _try(self, call: Callable[[], T]) -> T | None:
+    def _try[T](self, call: Callable[[], T]) -> T | None:
         if self._failed:
             return None
         try:

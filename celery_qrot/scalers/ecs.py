@@ -1,6 +1,7 @@
 """An Amazon ECS service's desired count, with scale-in protection for the tasks that stay."""
 
 from collections.abc import Iterator, Sequence
+from itertools import batched
 from typing import Any
 
 from .base import TIMEOUT, CannotShrink, ReplicaScaler, require
@@ -50,7 +51,7 @@ class ECS(ReplicaScaler):
                 "workers cannot be matched to ECS tasks; set QROT_REPLICA to the task id"
             )
         for protect, expiry in ((True, {"expiresInMinutes": PROTECTION_MINUTES}), (False, {})):
-            for tasks in _batches([arn for arn in goes if goes[arn] != protect], 10):
+            for tasks in batched((arn for arn in goes if goes[arn] != protect), 10, strict=False):
                 reply = self._ecs.update_task_protection(
                     cluster=self._cluster, tasks=tasks, protectionEnabled=protect, **expiry
                 )
@@ -84,7 +85,3 @@ def _host_names(task: dict[str, Any]) -> set[str]:
             if d["name"] == "privateIPv4Address"
         ),
     }
-
-
-def _batches(items: list[str], size: int) -> Iterator[list[str]]:
-    return (items[start : start + size] for start in range(0, len(items), size))

@@ -37,7 +37,7 @@ class Replicas:
         self._build, self._calls, self._secrets = build, calls, secrets
 
     @classmethod
-    def from_settings(cls, settings: config.Scaler) -> "Replicas":
+    def from_settings(cls, settings: config.Scaler) -> Replicas:
         def build() -> ReplicaScaler:
             return symbol_by_name(settings.backend)(**settings.options)
 

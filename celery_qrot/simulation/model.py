@@ -16,7 +16,7 @@ from .traces import Job
 
 
 class Worker:
-    def __init__(self, model: "Model", ceiling: int, ready_at: float) -> None:
+    def __init__(self, model: Model, ceiling: int, ready_at: float) -> None:
         self.name = f"w{next(model.numbers)}"
         self.ceiling, self.ready_at, self.up = ceiling, ready_at, False
         self.sizer = model.sizer()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import timezone, tzinfo
+from datetime import UTC, tzinfo
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Setup:
     prefetch_multiplier: int = 4
     bottleneck: float = math.inf  # Tasks that a shared service can serve at a time.
     cores: float = math.inf  # Of each worker, for tasks that only compute.
-    zone: tzinfo = timezone.utc
+    zone: tzinfo = UTC
     default_duration: float = 1.0
     task_durations: Mapping[str, float] = field(default_factory=dict)
     queue_targets: Mapping[str, float] = field(default_factory=dict)

@@ -4,7 +4,7 @@ import csv
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import chain, islice
 from pathlib import Path
@@ -25,7 +25,7 @@ CLOCK = re.compile(r"(\d+):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
 SECONDS = re.compile(r"(?<=\d:\d\d:)[0-5]\d([.,]\d+)?(?![\d:])")
 DAY_AND_MONTH = re.compile(r"(\d{1,2})[-/.](\d{1,2})[-/.]\d{2,4}\b")
 SERIALS = 36526, 73051  # The years 2000 and 2100.
-EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Job(NamedTuple):
@@ -55,7 +55,7 @@ class Column(NamedTuple):
                 if not math.isfinite(value := parse(cell)):
                     raise ValueError
                 values.append(value)
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             raise self.error(len(values), problem) from None
         return values
 
@@ -91,7 +91,8 @@ def read_trace(path: Path) -> list[Job]:
         raise TraceError(
             f"The trace has more than {MOST_QUEUES} queues. Replay one pool's at a time."
         )
-    return sorted(map(Job, times, tasks.cells, durations, queues), key=lambda job: job.enqueued_at)
+    jobs = map(Job, times, tasks.cells, durations, queues, strict=True)
+    return sorted(jobs, key=lambda job: job.enqueued_at)
 
 
 def _columns(file: Iterator[str]) -> dict[str, Column]:
@@ -191,7 +192,7 @@ def _times(column: Column) -> list[float]:
         zoned.add(moment.tzinfo is not None)
         if len(zoned) > 1:
             raise ValueError
-        return (moment.replace(tzinfo=moment.tzinfo or timezone.utc) - EPOCH) / timedelta(seconds=1)
+        return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) / timedelta(seconds=1)
 
     return column.parse(
         parse, "is not a time like the other rows': write 12.5, or 2025-01-31 09:30:00"

@@ -105,8 +105,6 @@ def _subprocesses() -> list[psutil.Process]:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:  # There is none, which spares reading the whole process table.
         return []
-    except AttributeError:  # macOS before Python 3.13.
-        pass
     alive = []
     for process in psutil.Process().children():
         with suppress(psutil.Error):

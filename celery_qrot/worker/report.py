@@ -24,7 +24,7 @@ class Project(NamedTuple):
     database: str = ""
 
     @classmethod
-    def of(cls, app: Any, database: object) -> "Project":
+    def of(cls, app: Any, database: object) -> Project:
         # A module that is run by name, or as a script, has no fixed `main`.
         name = "" if app.main == "__main__" else app.main or ""
         return cls(digest(f"{name} {app.conf.task_default_queue}")[:8], digest(str(database))[:8])

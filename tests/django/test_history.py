@@ -1,5 +1,5 @@
 import time
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -79,6 +79,6 @@ def test_a_recurring_floor_holds_for_its_duration_in_celerys_time_zone(utc, mini
     floor = {"CRON": "0 9 * * mon-fri", "DURATION": 7200, "MIN_CONCURRENCY": 8}
     rig = Rig(report(), POOLS={"celery": {"FLOORS": [floor]}})
     rig.calendar = lambda now: Calendar(ZoneInfo("Europe/Amsterdam"))
-    rig.now = datetime.fromisoformat(f"2027-01-{utc}:25").replace(tzinfo=timezone.utc).timestamp()
+    rig.now = datetime.fromisoformat(f"2027-01-{utc}:25").replace(tzinfo=UTC).timestamp()
     rig.tick()
     assert rig.sent[-1].arguments["min"] == minimum

@@ -6,7 +6,6 @@ from itertools import count
 from threading import Event
 from unittest.mock import Mock
 
-import django
 import pytest
 from django.utils import timezone
 
@@ -213,7 +212,7 @@ def test_ticks_go_on_while_the_webhook_hangs_and_admins_are_mailed(
     )
     monkeypatch.setattr("requests.post", post)
     monkeypatch.setattr(logging.getLogger("celery_qrot.incidents"), "handlers", [])
-    settings.ADMINS = ["ops@example.com" if django.VERSION >= (6,) else ("Ops", "ops@example.com")]
+    settings.ADMINS = ["ops@example.com"]
     controller_for(app)
     rig = Rig(ALERT_WEBHOOK="http://127.0.0.1/unused")
     rig.queue(1)

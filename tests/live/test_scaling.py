@@ -97,7 +97,7 @@ def test_ticks_keep_coming_behind_a_backlog_and_other_entries_run(deploy, schedu
     site.send(100, 60)
     site.worker("-c", "2", *["-B", "-s", "schedule"] * (scheduler == "embedded"))
     if scheduler == "database":
-        pytest.importorskip("django_celery_beat", reason="it does not support this Django")
+        pytest.importorskip("django_celery_beat", reason="tox runs this in database-beat")
         site.settings["INSTALLED_APPS"] = [*INSTALLED_APPS, "django_celery_beat"]
         site.manage("migrate", check=True)
         site.beat("-S", "django")

@@ -1,7 +1,7 @@
 import csv
 import time
 from collections.abc import Iterator
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from types import SimpleNamespace
 from typing import Any
 
@@ -153,7 +153,7 @@ def _lines(decisions: QuerySet[Decision]) -> Iterator[str]:
     for at, observed, *values in decisions.values_list("at", "observed", *EXPORTED).iterator():
         if not observed:
             values[OBSERVATIONS] = [""] * len(EXPORTED[OBSERVATIONS])
-        when = datetime.fromtimestamp(at, timezone.utc).isoformat(timespec="seconds")
+        when = datetime.fromtimestamp(at, UTC).isoformat(timespec="seconds")
         yield writer.writerow([when, *map(_cell, values)])
 
 

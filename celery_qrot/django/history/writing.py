@@ -3,18 +3,16 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from django.db import DatabaseError, OperationalError, connections, router, transaction
 
 from ..models import Pool
 
-T = TypeVar("T")
-
 RETRY_FOR, RETRY_EVERY = 1.5, 0.005
 
 
-def write(call: Callable[[], T]) -> T:
+def write[T](call: Callable[[], T]) -> T:
     """Runs it in one transaction.
 
     On SQLite, a writer that waits for its lock makes each transaction that has read, and now
