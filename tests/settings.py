@@ -11,6 +11,7 @@ TIME_ZONE = "Europe/Amsterdam"
 USE_TZ = os.environ.get("TEST_USE_TZ", "1") == "1"
 DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}}
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+MAILERS = {"default": {"BACKEND": "django.core.mail.backends.locmem.EmailBackend"}}
 INSTALLED_APPS = [
     "django.contrib.admin",
     "django.contrib.auth",

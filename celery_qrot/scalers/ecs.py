@@ -53,7 +53,7 @@ class ECS(ReplicaScaler):
         for protect, expiry in ((True, {"expiresInMinutes": PROTECTION_MINUTES}), (False, {})):
             for tasks in batched((arn for arn in goes if goes[arn] != protect), 10, strict=False):
                 reply = self._ecs.update_task_protection(
-                    cluster=self._cluster, tasks=tasks, protectionEnabled=protect, **expiry
+                    cluster=self._cluster, tasks=[*tasks], protectionEnabled=protect, **expiry
                 )
                 if reply.get("failures"):
                     raise CannotShrink(

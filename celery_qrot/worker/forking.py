@@ -125,7 +125,7 @@ class Forker:
                 pool._process_cleanup_queues(unstarted)
         for frame, _ in traceback.walk_tb(error.__traceback__):
             if frame.f_code.co_name == "_launch":
-                for name in frame.f_locals.keys() & {"parent_r", "child_w"}:
+                for name in {"parent_r", "child_w"}.intersection(frame.f_locals):
                     os.close(frame.f_locals[name])
 
 
