@@ -1,6 +1,7 @@
 """The Celery app that tests run. Its tasks log each start and end, so tests need not trust ours."""
 
 import logging.handlers
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -90,6 +91,20 @@ def threaded(seconds, later):
 @logged("spawning")
 def spawning(seconds, later):
     subprocess.Popen(f"sleep {later}; echo helper >> $TEST_LOG", shell=True)
+    time.sleep(seconds)
+
+
+@logged("locking")
+def locking(seconds, _):
+    kept.append(multiprocessing.RLock())  # As tqdm does.
+    time.sleep(seconds)
+
+
+@logged("sharing")
+def sharing(seconds, _):
+    from multiprocessing.shared_memory import SharedMemory
+
+    log("shared", SharedMemory(create=True, size=1).name)
     time.sleep(seconds)
 
 

@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from multiprocessing import resource_tracker, util
 from typing import Any
 
 import psutil
@@ -78,7 +79,8 @@ def leave_if_idle() -> tuple[()]:
 
     def on_exit(pid: int, code: int) -> None:
         # billiard ends with os._exit, which skips all that Python does on its way out.
-        _each([lambda: handlers(pid, code), atexit._run_exitfuncs, _flush, _stop_helpers])
+        hooks = [atexit._run_exitfuncs, util._run_finalizers]  # type: ignore[attr-defined]
+        _each([lambda: handlers(pid, code), *hooks, _flush, _stop_helpers])
 
     worker.on_exit = on_exit
     sys.exit(0)
@@ -100,16 +102,25 @@ def _has_busy_threads() -> bool:
     return False
 
 
-def _subprocesses() -> list[psutil.Process]:
+def _subprocesses(recursive: bool = False) -> list[psutil.Process]:
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:  # There is none, which spares reading the whole process table.
         return []
-    alive = []
-    for process in psutil.Process().children():
+    alive, tracker = [], _idle_tracker()
+    for process in psutil.Process().children(recursive):
         with suppress(psutil.Error):
-            alive += [process] * (process.status() != psutil.STATUS_ZOMBIE)
+            if process.pid != tracker and process.status() != psutil.STATUS_ZOMBIE:
+                alive.append(process)
     return alive
+
+
+def _idle_tracker() -> int | None:
+    """Any multiprocessing lock starts a resource tracker, which ends with its parent. That is no
+    loss unless it then unlinks shared memory."""
+    if "multiprocessing.shared_memory" in sys.modules:
+        return None
+    return resource_tracker._resource_tracker._pid  # type: ignore[attr-defined]
 
 
 def _flush() -> None:
@@ -121,7 +132,7 @@ def _flush() -> None:
 
 
 def _stop_helpers() -> None:
-    helpers = psutil.Process().children(recursive=True) if _subprocesses() else []
+    helpers = _subprocesses(recursive=True)
     _each([helper.terminate for helper in helpers])
     _each([helper.kill for helper in psutil.wait_procs(helpers, HELPER_GRACE)[1]])
 

@@ -2,6 +2,7 @@
 
 import resource
 import time
+from multiprocessing.shared_memory import SharedMemory
 
 import celery
 import psutil
@@ -159,6 +160,32 @@ def test_a_child_finishes_its_own_work_before_it_leaves(deploy, task, trace):
     else:
         assert len(site.events(trace)) >= 3
         wait_for(lambda: len(site.events(trace)) == 4)
+
+
+def test_a_child_that_used_a_multiprocessing_lock_leaves_with_its_resource_tracker(deploy):
+    site = deploy()
+    worker = site.steered("-c", "4")
+    site.send(4, 1, "locking")
+    site.finish()
+    trackers = [each for child in worker.children() for each in child.children()]
+    assert len(trackers) > 1
+    size_becomes(worker, 1)
+    wait_for(lambda: sum(each.is_running() for each in trackers) == 1)
+    assert "leaked" not in worker.output
+    worker.popen.terminate()  # If killed, the last tracker would leave its semaphore behind.
+    worker.popen.wait(60)
+
+
+def test_a_child_stays_for_the_shared_memory_that_its_leaving_would_unlink(deploy):
+    site = deploy()
+    worker = site.steered("-c", "4")
+    site.send(4, 1, "sharing")
+    site.finish()
+    site.until(lambda status: status["desired"] == 1)
+    site.ticks(8)
+    assert len(worker.children()) > 1
+    for [name] in site.events("shared"):
+        SharedMemory(name, track=False).unlink()
 
 
 def test_a_leaving_child_stops_the_helper_that_it_was_set_up_with(deploy):
