@@ -84,7 +84,7 @@ def test_a_killed_childs_seconds_stop_growing_and_outcomes_are_counted(deploy):
     site.send(1, 60, "overrun")
     ends = ["long lost", "fail failure", "again retry", "again success", "overrun timeout"]
     keys = {("qrot_tasks_finished_total", *sorted(["celery", *end.split()])) for end in ends}
-    wait_for(lambda: keys <= scrape(port).keys())
+    wait_for(lambda: all(map(scrape(port).get, keys)))  # "lost" is there from the start, at 0.
     assert first < scrape(port)[worked] == scrape(port)[worked]
     assert scrape(port)["qrot_worker_busy_slots",] == 0
 
