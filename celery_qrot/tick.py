@@ -132,7 +132,7 @@ class Tick:
         elsewhere = sum(p.absence.slots_for_budget for p in plans.values() if p.limits.on_demand)
         for pool in (each for each in snapshot.pools if each.name not in plans):
             fleet = states.get(pool.name, PoolState()).fleet
-            answering = sum(max(worker.limit, worker.live) for worker in pool.workers)
+            answering = sum(worker.occupied for worker in pool.workers)
             elsewhere += max(answering, (fleet.count or 0) * fleet.concurrency)
         for name, proposal in share_budget(budget, elsewhere, claims).items():
             outcomes[name] = replace(

@@ -51,7 +51,7 @@ def take(
         and seen.boot not in leaving
         and 0 <= now - seen.at < max(BUDGETED_FOR, stale_after)
     }
-    present = {w.name: LastSeen(now, w.boot, max(w.limit, w.live), w.live) for w in pool.workers}
+    present = {w.name: LastSeen(now, w.boot, w.occupied, w.live) for w in pool.workers}
     silent = sorted(name for name, seen in absent.items() if now - seen.at < stale_after)
     slots = sum(absent[name].limit for name in silent)
     longer = sum(seen.live for seen in absent.values() if now - seen.at >= stale_after)

@@ -34,7 +34,7 @@ class Processes:
             current=sum(worker.allowance for worker in workers),
             size=sum(worker.size for worker in workers),
             paid=sum(max(worker.size, worker.live) for worker in workers),
-            occupied=sum(max(worker.limit, worker.live) for worker in workers),
+            occupied=sum(worker.occupied for worker in workers),
             floor=sum(worker.floor for worker in workers),
             ceiling=sum(worker.ceiling for worker in workers),
             startup=max([FORK_SECONDS, *(worker.startup for worker in workers)]),
@@ -71,7 +71,7 @@ def _as_slots_come_free(
     workers: Sequence[Report], limits: Mapping[str, int], most: int
 ) -> dict[str, int]:
     """A slot that one worker gives up may still be finishing a task."""
-    occupied = {worker.name: max(worker.limit, worker.live) for worker in workers}
+    occupied = {worker.name: worker.occupied for worker in workers}
     free, granted = max(0, most - sum(occupied.values())), {}
     for name, slots in limits.items():
         granted[name] = min(slots, occupied[name] + free)

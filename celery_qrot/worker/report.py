@@ -112,5 +112,10 @@ class Report:
         self.allowance = self.allowance or self.size
         self.limit = self.limit or self.allowance
 
+    @property
+    def occupied(self) -> int:
+        """The slots that it may use, or those that it has while some are still retiring."""
+        return max(self.limit, self.live)
+
 
 WIRE = TypeAdapter(Report)
