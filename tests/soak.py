@@ -114,6 +114,8 @@ FAULTS = [
 def test_no_task_is_lost_or_repeated_and_nothing_piles_up(deploy, redis):
     soak = Soak(deploy({"TARGET_WAIT": 5, "POOLS": POOLS}, every=1), redis)
     wait_for(soak.site.status)
+    soak.load(12)
+    connections_when_new = soak.footprint()["connections"]
     end, readings, caused = time.monotonic() + SECONDS, [], Counter()
     while time.monotonic() < end or len(soak.site.sent) < TASKS_A_SECOND * SECONDS:
         for fault in soak.rng.sample(FAULTS, len(FAULTS)):
@@ -124,6 +126,8 @@ def test_no_task_is_lost_or_repeated_and_nothing_piles_up(deploy, redis):
         print(readings[-1], flush=True)
     shrinks = soak.site.query("select count(*) from celery_qrot_decision where desired < current")
     print(f"{len(soak.site.sent):,} tasks, {caused.total()} faults, {shrinks[0][0]} shrinks")
+    # A restart of the broker drops idle connections, so a round's count depends on its order.
+    assert max(each.pop("connections") for each in readings) <= connections_when_new
     # A stock worker, too, keeps one dead socket open after each restart of the broker.
     readings[0]["worker files"] += caused["broker_restarts"] - 1
     for name, first in readings[0].items():
