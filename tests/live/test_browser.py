@@ -123,6 +123,18 @@ def test_a_bad_pin_is_refused_in_view_and_a_point_leads_to_its_decisions(visit):
     assert 10 < page.locator("#result_list tbody tr").count() < 30
 
 
+def test_our_breadcrumbs_look_like_the_admins_own(visit):
+    page = visit[1]()
+    root, looks = page.url.removesuffix("pool/"), []
+    for path in ("task/", "pool/", "latetasks/"):
+        page.goto(root + path)
+        bar = page.locator(".breadcrumbs")
+        background = bar.evaluate("bar => getComputedStyle(bar).backgroundColor")
+        link = bar.locator("a").first.evaluate("link => getComputedStyle(link).color")
+        looks.append((background, link, bar.locator("a").first.bounding_box()["x"]))
+    assert looks == [looks[0]] * 3
+
+
 def test_pages_fit_every_width_and_a_finger_reads_values(visit):
     page = visit[1](has_touch=True)
     root = page.url.removesuffix("pool/")
