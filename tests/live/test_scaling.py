@@ -1,5 +1,7 @@
 """Beat, Redis and real workers."""
 
+import json
+
 import celery
 import pytest
 from celery.utils.nodenames import worker_direct
@@ -104,8 +106,12 @@ def test_ticks_keep_coming_behind_a_backlog_and_other_entries_run(deploy, schedu
     elif scheduler != "embedded":
         site.beat(*["-S", "redbeat.RedBeatScheduler"] * (scheduler == "redbeat"))
     site.until(lambda s: s["running"] == 2)
-    assert [status["queued"] for status in site.ticks(4)] == [98] * 4  # No tick is queued.
-    wait_for(lambda: Redis.from_url(site.app.conf.broker_url).llen("side") >= 2)
+    site.ticks(4)
+    site.until(lambda s: s["queued"] == 98)  # A tick can count twice what is being given back.
+    broker = Redis.from_url(site.app.conf.broker_url)
+    waiting = {json.loads(raw)["headers"]["task"] for raw in broker.lrange("celery", 0, -1)}
+    assert waiting == {"short"}  # No tick is queued.
+    wait_for(lambda: broker.llen("side") >= 2)
 
 
 def test_what_one_cron_run_learns_the_next_one_knows(deploy):
